@@ -1,0 +1,146 @@
+"""Many jobs through a Hydra launcher. Their folders tell the progress."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import cache
+from typing import Any
+
+from joblib.externals.loky.process_executor import TerminatedWorkerError
+
+from anodetect.cli.arguments import explain
+from anodetect.cli.devices import parallel_jobs
+from anodetect.cli.plan import Plan
+from anodetect.console import log, progress
+from anodetect.data.download import fetch_for
+from anodetect.errors import AnodetectError, one_line
+from anodetect.report.folder import RunFolder
+
+
+@cache
+def _follow_parent() -> None:
+    """A worker leaves Ctrl-C to the main process, and ends with it even after kill -9."""
+    if not multiprocessing.current_process().name.startswith("Loky"):
+        return
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    parent = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def run_job(config: dict[str, Any], plan: Plan, number: int) -> None:
+    """One job, in a worker. Its output and any failure go to its folder."""
+    _follow_parent()
+    folder = plan.folder(config)
+    if folder.finished or folder.error:
+        return
+    folder.path.mkdir(parents=True, exist_ok=True)
+    with (folder.path / "job.log").open("w", 1, "utf-8") as file, redirect_stdout(file), redirect_stderr(file):
+        try:
+            from anodetect.cli.job import train_job
+
+            train_job(config, folder, plan.out, swept=plan.swept, job=number)
+        except Exception as error:
+            if (message := explain(error)) is None:
+                traceback.print_exc()
+            folder.fail(message or f"{type(error).__name__}: {one_line(error)} (see job.log)")
+
+
+@contextmanager
+def _watching(folders: list[RunFolder]) -> Iterator[None]:
+    done, pending = threading.Event(), {folder for folder in folders if not (folder.finished or folder.error)}
+    options = {"initial": len(folders) - len(pending), "delay": 0, "leave": True, "smoothing": 0, "miniters": 1}
+
+    def watch(bar: Any) -> None:
+        while pending:
+            last = done.wait(0.5)
+            ended = {folder for folder in pending if folder.finished or folder.error}
+            pending.difference_update(ended)
+            bar.update(len(ended))
+            if last:
+                break
+
+    with progress(len(folders), "Runs", "run", file=sys.stderr, **options) as bar:
+        watcher = threading.Thread(target=watch, args=[bar])
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+
+
+def _fetch_data(jobs: dict[RunFolder, dict[str, Any]]) -> None:
+    """Download once for all. Jobs whose data cannot be had fail now; if that is all of them, so does the command."""
+    failures: dict[tuple[str, str | None], str | None] = {}
+    blocked = {}
+    for folder, config in jobs.items():
+        if (key := (config["data"]["source"], config["data"].get("name"))) not in failures:
+            try:
+                failures[key] = fetch_for(config["data"])  # type: ignore[func-returns-value]
+            except AnodetectError as error:
+                failures[key] = str(error)
+        if failure := failures[key]:
+            blocked[folder] = failure
+    if blocked and len(blocked) == len(jobs) and len(failures) == 1:
+        raise AnodetectError(next(iter(blocked.values())))
+    for folder, failure in blocked.items():
+        folder.fail(failure)
+
+
+def run(plan: Plan, launch: Callable[[list[str]], None]) -> int:
+    """Finish whatever the plan's folders lack, summarise them, and return the exit code."""
+    jobs = {plan.folder(config): config for config in plan.jobs}
+    unfinished = {folder: config for folder, config in jobs.items() if not folder.finished}
+    for folder in unfinished:
+        folder.reset_unless_running()
+    _fetch_data(unfinished)
+    try:
+        with _watching(list(jobs)):
+            while todo := [folder for folder in unfinished if not (folder.finished or folder.error)]:
+                extra = []
+                if "Joblib" in plan.launcher._target_ and plan.launcher.n_jobs == -1:
+                    extra = [f"hydra.launcher.n_jobs={min(len(todo), parallel_jobs(plan.jobs[0]['trainer']))}"]
+                try:
+                    launch(extra)
+                    break
+                except TerminatedWorkerError:  # joblib has stopped all workers; go on without the jobs they had
+                    for folder in [folder for folder in todo if folder.started and not folder.finished] or todo:
+                        folder.fail("A worker was killed while this job ran, perhaps for lack of memory.")
+    finally:
+        code = _summarise(plan, list(jobs))
+    return code
+
+
+def _summarise(plan: Plan, folders: list[RunFolder]) -> int:
+    from anodetect.cli.results import how_to_sync
+    from anodetect.files import write_csv
+    from anodetect.report.summary import summary, tables
+
+    if len(runs := summary(plan.out)):
+        write_csv(plan.out / "summary.csv", runs)
+        log.info(f"\n{tables(runs)}\n\nEvery run's figures are in {plan.out / 'summary.csv'}")
+        how_to_sync(plan.out)
+    failed: dict[str, list[str]] = {}
+    for folder in folders:
+        error = folder.error
+        if folder.finished and folder.metrics()["n_unscored"]:
+            error = "Some test samples could not be scored: see the error column of scores.csv."
+        if error:
+            failed.setdefault(error, []).append(folder.path.name)
+    for error, names in failed.items():
+        log.error(f"error: {', '.join(names)} failed: {error}")
+    if left := sum(not folder.finished for folder in folders):
+        log.error(f"{left} of {len(folders)} runs are unfinished. The same command with out={plan.out} does only those.")
+    return int(bool(failed or left))

@@ -1,0 +1,1 @@
+"""P-values, thresholds, false discovery rates and metrics. Nothing here knows of models."""

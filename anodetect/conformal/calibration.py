@@ -1,0 +1,179 @@
+"""From scores to p-values and decisions. Higher scores are more anomalous."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from anodetect.conformal import batch
+from anodetect.conformal.sizes import Guarantee, chance_range
+from anodetect.console import log
+from anodetect.errors import AnodetectError, listed
+
+
+class Reference:
+    """The calibration scores of one stratum, in which each group counts once."""
+
+    def __init__(self, scores: np.ndarray, groups: np.ndarray) -> None:
+        _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        order = np.argsort(scores)
+        self.n = len(sizes)
+        self.scores = scores[order]
+        # Rounded, so that three thirds make exactly one rank.
+        self.at_or_above = np.append((1 / sizes[group[order]])[::-1].cumsum()[::-1], 0).round(8)
+
+    def p_values(self, scores: np.ndarray) -> np.ndarray:
+        return (1 + self.at_or_above[np.searchsorted(self.scores, scores)]) / (self.n + 1)
+
+
+def one_per_group(groups: np.ndarray, seed: int) -> np.ndarray:
+    """The index of one seeded member of each group."""
+    order = np.random.default_rng(seed).permutation(len(groups))
+    return order[np.unique(groups[order], return_index=True)[1]]
+
+
+@dataclass(frozen=True)
+class Decision:
+    p_values: np.ndarray
+    cut: np.ndarray
+    """For each sample, the largest p-value that is flagged."""
+
+    @property
+    def flagged(self) -> np.ndarray:
+        return self.p_values <= self.cut
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Scores of held-out normal samples. A score within `atol + rtol * |score|` above one of them ties with it."""
+
+    scores: np.ndarray
+    groups: np.ndarray | None = None
+    strata: np.ndarray | None = None
+    atol: float = 0.0
+    rtol: float = 0.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not len(self.scores):
+            raise AnodetectError("The calibration set is empty: give held-out normal samples.")
+        require_finite(self.scores, "Calibration sample")
+        for name, labels in (("groups", self.groups), ("strata", self.strata)):
+            require_one_each(name, labels, len(self.scores))
+
+    @cached_property
+    def _references(self) -> dict[bool, dict[str, Reference]]:
+        """By stratum: over all samples (False), and over one sample of each group (True)."""
+        groups = np.arange(len(self.scores)) if self.groups is None else self.groups
+        references: dict[bool, dict[str, Reference]] = {False: {}, True: {}}
+        for name, rows in _by_stratum(self.strata, len(self.scores)):
+            for thinned, kept in ((False, rows), (True, rows[one_per_group(groups[rows], self.seed)])):
+                references[thinned][name] = Reference(self.scores[kept], groups[kept])
+        return references
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The number of groups in each stratum. Without strata there is one, named ''."""
+        return {name: reference.n for name, reference in self._references[False].items()}
+
+    def _parts(self, strata: np.ndarray | None, m: int, thinned: bool) -> Iterator[tuple[str, np.ndarray, Reference]]:
+        known = self._references[thinned]
+        if self.strata is None and strata is not None:
+            raise AnodetectError("This model was calibrated without strata: leave them out, or fit it again with them.")
+        if self.strata is not None and strata is None:
+            raise AnodetectError(f"This model is calibrated per stratum ({listed(known)}): give strata= as well.")
+        require_one_each("strata", strata, m)
+        for name, rows in _by_stratum(strata, m):
+            if name not in known:
+                raise AnodetectError(
+                    f"Stratum {name!r} has no calibration samples; those that do are {listed(known)}. "
+                    "Leave its samples out, or train again with normal samples of it."
+                )
+            yield name, rows, known[name]
+
+    def p_values(self, scores: np.ndarray, strata: np.ndarray | None = None, thinned: bool = False) -> np.ndarray:
+        require_finite(scores, "Sample")
+        lowered, p = scores - self.atol - self.rtol * np.abs(scores), np.empty(len(scores))
+        for _, rows, reference in self._parts(strata, len(scores), thinned):
+            p[rows] = reference.p_values(lowered[rows])
+        return p
+
+    def require_enough(self, guarantee: Guarantee, stratum: str) -> None:
+        if (n := self.sizes.get(stratum, 0)) < guarantee.samples_needed:
+            unit = "samples" if self.groups is None else "groups"
+            raise AnodetectError(
+                f"{f'Stratum {stratum!r}' if stratum else 'This model'} has {n} calibration {unit}, too few ever to "
+                f"flag at {guarantee}, which needs {guarantee.samples_needed}. Ask for less, or train again with "
+                f"{guarantee} and enough normal data."
+            )
+
+    def require_usable(self, guarantee: Guarantee, strata: np.ndarray | None, m: int) -> None:
+        for name, _, _ in self._parts(strata, m, False):
+            self.require_enough(guarantee, name)
+
+    def decide(self, scores: np.ndarray, guarantee: Guarantee, strata: np.ndarray | None = None) -> Decision:
+        p, cut = self.p_values(scores, strata, _thins(guarantee)), np.full(len(scores), guarantee.alpha)
+        self.require_usable(guarantee, strata, len(scores))
+        sizes = []
+        for _, rows, reference in self._parts(strata, len(scores), False):
+            sizes.append(reference.n)
+            if guarantee.confidence is not None:
+                cut[rows] = guarantee.largest_rank(reference.n) / (reference.n + 1)
+        if guarantee.fdr is not None and len(p):
+            cut[:] = batch.storey_benjamini_hochberg(p, guarantee.fdr)
+            if (fewest := batch.fewest_discoveries(p, min(sizes), guarantee.fdr)) > max(1, (p <= cut).sum()):
+                log.warning(
+                    f"The calibration set ({min(sizes)}) is too small to give {guarantee} power on this batch of "
+                    f"{len(p)}: it takes {fewest} clear anomalies to flag any. About {fewest * (min(sizes) + 1)} "
+                    "calibration samples would find a single one; or use alpha, or smaller batches."
+                )
+        return Decision(p, cut)
+
+    def alarming(self, values: np.ndarray, guarantee: Guarantee, cut: float, stratum: str | None) -> np.ndarray:
+        """Which values of a heat map would be flagged as the score of a sample with this cut and stratum."""
+        strata = None if stratum is None else np.full(values.size, stratum)
+        return self.p_values(values.ravel(), strata, _thins(guarantee)).reshape(values.shape) <= cut
+
+    def batch_p_value(
+        self, scores: np.ndarray, strata: np.ndarray | None = None, groups: np.ndarray | None = None
+    ) -> float:
+        """The p-value of "this batch holds no anomaly". The test needs independent samples: one of each group."""
+        require_one_each("groups", groups, len(scores))
+        if not len(scores):
+            raise AnodetectError("The batch is empty: give at least one sample.")
+        if groups is not None:
+            kept = one_per_group(groups, self.seed)
+            scores, strata = scores[kept], None if strata is None else strata[kept]
+        shared = sum(len(rows) ** 2 / reference.n for _, rows, reference in self._parts(strata, len(scores), True))
+        return batch.batch_p_value(self.p_values(scores, strata, thinned=True), shared / len(scores))
+
+    def chance_range(self, guarantee: Guarantee, groups: np.ndarray, strata: np.ndarray | None) -> tuple[float, float]:
+        """The false anomaly rates that chance allows on normal test samples in these groups and strata."""
+        return chance_range(
+            (reference.n, guarantee.largest_rank(reference.n), len(np.unique(groups[rows])))
+            for _, rows, reference in self._parts(strata, len(groups), False)
+        )
+
+
+def _thins(guarantee: Guarantee) -> bool:
+    """Both bounds rest on independent calibration scores, which the samples of one group are not."""
+    return guarantee.confidence is not None or guarantee.fdr is not None
+
+
+def _by_stratum(strata: np.ndarray | None, m: int) -> Iterator[tuple[str, np.ndarray]]:
+    if strata is None:
+        yield "", np.arange(m)
+    else:
+        names, index, counts = np.unique(strata, return_inverse=True, return_counts=True)
+        yield from zip(map(str, names), np.split(np.argsort(index, kind="stable"), counts.cumsum()[:-1]), strict=False)
+
+
+def require_finite(scores: np.ndarray, what: str) -> None:
+    if len(bad := np.flatnonzero(~np.isfinite(scores))):
+        raise AnodetectError(f"{what} {bad[0]} has the score {scores[bad[0]]}: every score must be a finite number.")
+
+
+def require_one_each(name: str, labels: np.ndarray | None, m: int) -> None:
+    if labels is not None and labels.shape != (m,):
+        raise AnodetectError(f"{name} has shape {labels.shape} for {m} samples: give one value for each sample.")

@@ -1,0 +1,1 @@
+"""Sources of samples, and the DataModule that splits them."""

@@ -1,0 +1,46 @@
+"""The one DataModule: train, calibration and test splits of any source."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningDataModule
+
+from anodetect.conformal.sizes import Guarantee
+from anodetect.console import log
+from anodetect.data.source import Samples, Source
+from anodetect.data.splits import calibration_mask
+from anodetect.errors import AnodetectError
+
+
+class DataModule(LightningDataModule):
+    """Splits the normal samples outside the source's test set, and learns the form of the input from `train`."""
+
+    def __init__(self, source: Source, config: dict[str, Any], device: torch.device) -> None:
+        super().__init__()
+        normal = np.flatnonzero(~source.in_test & (source.is_anomaly == 0))
+        if not len(normal):
+            raise AnodetectError(f"{source.name} has no normal samples to train on.")
+        groups = source.groups_of(normal)
+        source.require_readable(normal)
+        if inferred := groups is not None and source.groups is None:
+            log.info(f"Found copies: {len(normal)} samples make {len(set(groups))} groups, each kept on one side.")
+        self.source, self.predicts_strata = source, str(config["data"].get("stratum")).startswith("predicted")
+        self.guarantee = Guarantee(config["alpha"], config["confidence"], config["fdr"])
+        held = calibration_mask(
+            len(normal),
+            groups,
+            None if source.strata is None else source.strata[normal],
+            self.guarantee,
+            config["calibration"]["share"],
+            config["calibration"]["most"],
+            np.random.default_rng([config["seed"], 1]),
+            spare=1.5 if self.predicts_strata else 1.0,  # some samples will be predicted into another class
+            inferred=inferred,
+        )
+        samples = Samples(source, normal, groups, device)
+        self.train, self.calibration = samples[~held], samples[held]
+        self.test = Samples(source, np.flatnonzero(source.in_test), device=device)
+        source.conform(source.learn_form(self.train.indices))
+        source.require_readable(normal)
+        source.to(device)

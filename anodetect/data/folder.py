@@ -1,0 +1,166 @@
+"""Image files, decoded on demand: a plain folder, the MVTec layout, or a folder for each class."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from anodetect.data.copies import find_copies
+from anodetect.data.images import SMALL_SIDE, ImageForm, is_grey, read_image, reshape
+from anodetect.data.source import Source
+from anodetect.errors import AnodetectError
+from anodetect.files import files_under
+
+# Formats that cannot be decoded are listed too, so that such a photo is reported and not passed over.
+SUFFIXES = {
+    *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".pgm", ".ppm", ".avif"),
+    *(".jp2", ".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"),
+}
+GOOD = "good"
+
+
+class ImageFiles(Source):
+    def __init__(self, name: str, files: Sequence[Path | Image.Image], ids: list[str], photo_size: int = 0) -> None:
+        super().__init__(name, np.array([id_.encode(errors="backslashreplace").decode() for id_ in ids], dtype=object))
+        self.files, self.photo_size = files, photo_size
+        self.masks: dict[int, Path] = {}
+        self.below = self.ids
+        """Each file's path below the folder that the user filled, which leaves out `train/good/`."""
+
+    @classmethod
+    def under(cls, root: Path, folders: list[Path], photo_size: int = 0) -> "ImageFiles":
+        files = [file for folder in folders for file in files_under(folder) if file.suffix.lower() in SUFFIXES]
+        if not files:
+            raise AnodetectError(f"{root} holds no images. Give a folder of PNG, JPEG, TIFF, BMP or WebP files.")
+        return cls(str(root), files, [file.as_posix()[len(root.as_posix()) :].lstrip("/") for file in files], photo_size)
+
+    def read(self, index: int) -> Tensor:
+        """The image at full size; black if it is broken."""
+        try:
+            return read_image(self.files[index])
+        except AnodetectError as error:
+            self.errors[int(index)] = f"{self.ids[index]}: {error}"
+            return torch.zeros(1, 1, 1)
+
+    def _usual_size(self, indices: np.ndarray) -> list[int]:
+        spread = indices[np.linspace(0, len(indices) - 1, min(len(indices), 9)).astype(int)]
+        return np.quantile([self.read(index).shape[1:] for index in spread], 0.5, 0, method="higher").tolist()
+
+    def _are_photos(self, indices: np.ndarray) -> bool:
+        return max(self._usual_size(indices)) > SMALL_SIDE
+
+    def learn_form(self, indices: np.ndarray) -> ImageForm:
+        height, width = self._usual_size(indices)
+        grey = max(height, width) <= SMALL_SIDE and all(is_grey(self.read(index)) for index in indices)
+        return ImageForm.suiting(height, width, grey, self.photo_size)
+
+    def batch(self, indices: np.ndarray) -> Tensor:
+        return torch.cat([reshape(self.read(index)[None], self.form.shape) for index in indices])
+
+    def find_copies(self, indices: np.ndarray) -> np.ndarray | None:
+        return find_copies((self.read(index)[None] for index in indices), len(indices), self._are_photos(indices))
+
+    def subfolders(self, key: str) -> np.ndarray:
+        """The first folder in each file's path. A lone file counts as lying in its own folder."""
+        names = []
+        for path, file in zip(self.below, self.files, strict=True):
+            folder, slash, _ = path.partition("/")
+            if not slash and not isinstance(file, Path):
+                raise AnodetectError(f"{key} is by subfolder, but {path} is not a file. Give its value directly.")
+            names.append(folder if slash else file.absolute().parent.name)  # type: ignore[union-attr]
+        return np.array(names, dtype=object)
+
+    def matches(self, pattern: str) -> np.ndarray:
+        """What a regular expression, or its first group, finds in each file name (in its path, if it has a slash)."""
+        if pattern == "subfolder":
+            return self.subfolders("data.group")
+        try:
+            search = re.compile(pattern).search
+        except re.error as error:
+            raise AnodetectError(f"data.group={pattern} is not a regular expression: {error}.") from None
+        found = []
+        for path in self.ids:
+            if not (match := search(path if "/" in pattern else path.rpartition("/")[2])):
+                raise AnodetectError(
+                    f"data.group={pattern} finds nothing in {path}. Give a regular expression that finds the object's "
+                    "name in every file name, such as '^[^_]+' for the part before the first underscore."
+                )
+            found.append(match.group(min(1, match.re.groups)))
+        return np.array(found, dtype=object)
+
+    def label_by_folder(self, depth: int) -> np.ndarray:
+        """Take classes from the folder at this depth of each id."""
+        parts = [id_.split("/", depth + 1) for id_ in self.ids]
+        for id_, part in zip(self.ids, parts, strict=True):
+            if len(part) < depth + 2:
+                raise AnodetectError(f"{self.name}: {id_} lies in no class folder. Move it into one.")
+        self.classes = np.array([part[depth] for part in parts], dtype=object)
+        self.below = np.array([part[-1] for part in parts], dtype=object)
+        self.in_test = np.array([depth > 0 and part[0] == "test" for part in parts])
+        return self.classes
+
+    def label_defects(self, depth: int, ground_truth: Path) -> None:
+        """MVTec's convention: `good` is normal, any other class is a defect with a mask in `ground_truth`."""
+        classes = self.label_by_folder(depth)
+        self.is_anomaly = (classes != GOOD).astype(np.int8)
+        for index in np.flatnonzero(self.is_anomaly).tolist():
+            stem = Path(self.below[index]).with_suffix("")
+            for name in (f"{stem}_mask.png", f"{stem}.png"):
+                if (mask := ground_truth / classes[index] / name).is_file():
+                    self.masks.setdefault(index, mask)
+
+
+def _folder(path: Path) -> Path:
+    if not path.is_dir():
+        raise AnodetectError(f"{path} is not a folder. Give a folder of images, or use data=table for a table.")
+    return path.absolute()
+
+
+def training_folder(path: Path, photo_size: int) -> ImageFiles:
+    """A folder of normal images, or the MVTec layout."""
+    root = _folder(path)
+    if (root / "train" / GOOD).is_dir():
+        source = ImageFiles.under(root, [f for f in (root / "train" / GOOD, root / "test") if f.is_dir()], photo_size)
+        source.label_defects(1, root / "ground_truth")
+        return source
+    if (root / "train").is_dir() and (root / "test").is_dir():
+        raise AnodetectError(
+            f"{path} has train/ and test/ but no train/{GOOD}/. Use data=classes for a folder of each class, or give "
+            "the folder that holds only normal images."
+        )
+    if (root / GOOD).is_dir() and any(f.is_dir() and f.name != GOOD and f.name[0] != "." for f in root.iterdir()):
+        raise AnodetectError(
+            f"{path} has other folders beside {GOOD}/, which would be learned as normal too. Give {path / GOOD}; "
+            f"or, if they are all normal, rename {GOOD}/."
+        )
+    source = ImageFiles.under(root, [root], photo_size)
+    source.is_anomaly[:] = 0
+    return source
+
+
+def class_folders(path: Path, photo_size: int) -> ImageFiles:
+    root = _folder(path)
+    if not ((root / "train").is_dir() and (root / "test").is_dir()):
+        raise AnodetectError(f"{path} needs train/<class>/ and test/<class>/. For normal images alone, use data=folder.")
+    source = ImageFiles.under(root, [root / "train", root / "test"], photo_size)
+    source.label_by_folder(1)
+    return source
+
+
+def input_images(path: Path) -> ImageFiles:
+    """Images to score. Their labels are known if they lie in a `test` folder of the MVTec layout."""
+    if not path.is_dir():
+        return ImageFiles(str(path.parent), [path], [path.name])
+    root = path.absolute()
+    if (root / "train" / GOOD).is_dir() and (root / "test").is_dir():
+        source = ImageFiles.under(root, [root / "test"])
+        source.label_defects(1, root / "ground_truth")
+        return source
+    source = ImageFiles.under(root, [root])
+    if root.name == "test" and (root / GOOD).is_dir():
+        source.label_defects(0, root.parent / "ground_truth")
+    return source

@@ -1,0 +1,171 @@
+"""From a config, a path or a Python object to a source."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+
+from anodetect.conformal.labels import spell, spell_all
+from anodetect.console import log
+from anodetect.data import folder, public
+from anodetect.data.arrays import ImageArray
+from anodetect.data.settings import apply_setting, use_development_split
+from anodetect.data.source import UNKNOWN, Form, Source
+from anodetect.data.splits import hold_out
+from anodetect.data.table import Table, column_name
+from anodetect.data.table_files import read_table
+from anodetect.errors import AnodetectError, listed
+
+
+def is_path(x: Any) -> bool:
+    return isinstance(x, str | os.PathLike)
+
+
+def existing(path: Any) -> Path:
+    if not (found := Path(path).expanduser()).exists():
+        raise AnodetectError(f"{path} does not exist. Check the path.")
+    return found
+
+
+def _in_memory(x: Any, name: str, photo_size: int = 0, columns: Any = None, form: Form | None = None) -> Source:
+    if isinstance(x, list | tuple) and x and all(is_path(i) or isinstance(i, Image.Image) for i in x):
+        files = [existing(i) if is_path(i) else i for i in x]
+        ids = [file.as_posix() if isinstance(file, Path) else f"image {i}" for i, file in enumerate(files)]
+        return folder.ImageFiles(name, files, ids, photo_size)
+    if isinstance(x, pd.Series) and form is None:
+        x = x.to_frame()
+    if isinstance(x, dict | pd.Series):
+        x = pd.DataFrame([x]) if np.ndim(next(iter(dict(x).values()), 0)) == 0 else pd.DataFrame(x)
+    if isinstance(x, pd.DataFrame):
+        return Table(name, x, columns)
+    if isinstance(x, torch.Tensor):
+        x = x.detach().cpu().float() if x.dtype == torch.bfloat16 else x.detach().cpu()
+    try:
+        array = np.asarray(x)
+    except ValueError:
+        raise AnodetectError(f"The samples of {name} differ in shape. Give one array, or a list of PIL images.") from None
+    if array.dtype.names:
+        return Table(name, pd.DataFrame(array), columns)
+    if form is not None and _is_one_sample(array.shape, form):
+        array = array[None]
+    if array.ndim in (1, 2) and array.dtype.kind != "c":
+        return Table(name, pd.DataFrame(array), columns)
+    if array.ndim not in (3, 4) or array.dtype.kind not in "biuf" or not len(array):
+        raise AnodetectError(
+            f"{name} is {type(x).__name__} of shape {array.shape}. Give rows (n, columns), images (n, height, width) "
+            "with or without channels, a DataFrame, or the path of a folder or table."
+        )
+    return ImageArray(name, torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CW")), photo_size)
+
+
+def _is_one_sample(shape: tuple[int, ...], form: Any) -> bool:
+    if form.kind == "table":
+        return len(shape) == 1 and len(form.header) > 1
+    return len(shape) == 2 or (len(shape) == 3 and (shape[2] == 3 or (shape[0] == 3 and form.channels == 3)))
+
+
+def source_of(x: Any, photo_size: int, columns: Any = None) -> Source:
+    """The user's normal samples."""
+    if is_path(x) and (path := existing(x)).is_dir():
+        return folder.training_folder(path, photo_size)
+    source = _in_memory(read_table(path), str(x), photo_size, columns) if is_path(x) else _in_memory(x, "The data", photo_size, columns)
+    source.is_anomaly[:] = 0
+    return source
+
+
+def source_to_score(x: Any, form: Form) -> Source:
+    """New samples, in the form that a model was fitted on."""
+    source: Source
+    if not is_path(x):
+        source = _in_memory([x] if isinstance(x, Image.Image) else x, "The input", form=form)
+    elif (path := existing(x)).is_dir() or path.suffix.lower() in folder.SUFFIXES:
+        source = folder.input_images(path)
+    else:
+        source = _in_memory(read_table(path), str(x), form=form)
+    if isinstance(source, Table) != (form.kind == "table"):
+        wanted = "a table: give rows" if form.kind == "table" else "images: give images"
+        raise AnodetectError(f"{source.name} does not suit this model, which was fitted on {wanted}.")
+    source.conform(form)
+    return source
+
+
+def annotation(source: Source, value: Any, key: str, feature: bool = False) -> np.ndarray:
+    """The groups or strata that a column name, a file-name pattern or the word `subfolder` stands for."""
+    if isinstance(source, Table):
+        return source.labels(value, key, feature)
+    if isinstance(source, folder.ImageFiles) and (key == "data.group" or value == "subfolder"):
+        return source.matches(str(value)) if key == "data.group" else source.subfolders(key)
+    raise AnodetectError(f"{key}={value} means nothing for {source.name}: a table has columns, a folder has 'subfolder'.")
+
+
+def annotate(source: Source, data: dict[str, Any], seed: int) -> None:
+    """Apply `data.group`, `data.stratum` and `data.label`."""
+    if (group := data.get("group")) is not None:
+        source.groups = np.arange(len(source)) if group == "none" else annotation(source, group, "data.group")
+    if (stratum := data.get("stratum")) is not None:
+        predicted, _, column = str(stratum).partition(":")
+        if predicted != "predicted":
+            source.strata = annotation(source, stratum, "data.stratum", feature=True)
+        elif not column and data.get("setting"):
+            source.strata = source.classes
+        elif column or source.strata is None:
+            source.strata = annotation(source, column or "subfolder", "data.stratum")
+    if data.get("label") is not None:
+        data["normal"] = _label_rows(source, data["label"], data["normal"])
+        normal = np.flatnonzero(source.is_anomaly == 0)
+        rng = np.random.default_rng([seed, 0])
+        source.in_test[:] = True
+        source.in_test[normal] = hold_out(len(normal), source.groups_of(normal), data["test_share"], len(normal), rng)
+
+
+def _label_rows(source: Source, label: Any, normal: Any) -> str:
+    """Take classes from a column. Returns the normal value, by default that of most rows."""
+    source.classes = annotation(source, label, "data.label")
+    shares = pd.Series(source.classes).value_counts(normalize=True)
+    if normal is None:
+        if shares.iloc[0] < 2 / 3:
+            raise AnodetectError(f"Set data.normal to the normal value of {label!r}: one of {listed(shares.index)}.")
+        log.warning(f"Taking {label}={shares.index[0]} ({shares.iloc[0]:.0%} of rows) as normal; see data.normal.")
+    if (normal := str(shares.index[0]) if normal is None else spell(normal)) not in shares:
+        raise AnodetectError(f"data.normal={normal} is in no row of {label!r}, which holds {listed(shares.index)}.")
+    source.is_anomaly = (source.classes != normal).astype(np.int8)
+    return normal
+
+
+def label_if_present(source: Source, label: Any, normal: str | None) -> None:
+    """New rows may come with the label column, wholly or partly filled, or without it."""
+    if label is not None and isinstance(source, Table) and column_name(label) in source.frame:
+        source.classes = spell_all(source.frame[column_name(label)])
+        source.is_anomaly = np.where(source.classes == "", UNKNOWN, source.classes != normal).astype(np.int8)
+
+
+def open_source(config: dict[str, Any]) -> Source:
+    """The source that the `data` group of a config describes."""
+    data, seed = config["data"], config["seed"]
+    source: Source
+    match data["source"]:
+        case "folder":
+            source = folder.training_folder(existing(data["path"]), data["size"])
+        case "table":
+            source = _in_memory(read_table(existing(data["path"])), data["path"], columns=data["columns"])
+            if not isinstance(source, Table):
+                raise AnodetectError(f"{data['path']} holds images. Give it to anodetect.fit, or save them as files.")
+            source.is_anomaly[:] = 0
+        case "goldstein":
+            source = public.goldstein(data["name"], seed, data["development"])
+        case "toy":
+            source = public.toy(data, seed)
+        case "classes":
+            source = folder.class_folders(existing(data["path"]), data["size"])
+        case name:
+            source = public.images(name, data["classes"])
+    if data.get("setting"):
+        apply_setting(source, config["setting"], config["digit"], data.get("classes"))
+        if data["development"]:
+            use_development_split(source)
+    annotate(source, data, seed)
+    return source

@@ -1,0 +1,113 @@
+"""What every source of samples offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from anodetect.console import progress
+from anodetect.errors import AnodetectError
+
+UNKNOWN = -1
+VALUES_PER_BATCH = 2**20
+MOST_PER_BATCH = 4096
+
+
+class Form(Protocol):
+    """How raw samples become tensors. It is learned from the training split and saved with the model."""
+
+    @property
+    def kind(self) -> str:
+        """grey or colour (small images), photo, or table."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+class Source(ABC):
+    """Samples with their ids and whatever else is known of them. Every array has one entry for each sample."""
+
+    form: Form
+
+    def __init__(self, name: str, ids: np.ndarray) -> None:
+        self.name, self.ids = name, ids
+        self.classes: np.ndarray | None = None
+        self.is_anomaly = np.full(len(ids), UNKNOWN, dtype=np.int8)
+        self.in_test = np.zeros(len(ids), dtype=bool)
+        self.groups: np.ndarray | None = None
+        self.strata: np.ndarray | None = None
+        self.chosen_class: str | None = None
+        """The name of the class that the setting singles out."""
+        self.errors: dict[int, str] = {}
+        """Why a sample could not be read, by index. `batch` gives zeros in its place."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @abstractmethod
+    def learn_form(self, indices: np.ndarray) -> Form:
+        """The form that suits these samples."""
+
+    def conform(self, form: Any) -> None:
+        """Give batches in this form from now on."""
+        self.form = form
+
+    @abstractmethod
+    def batch(self, indices: np.ndarray) -> Tensor:
+        """The samples as float32: (n, channels, height, width) between 0 and 1, or (n, columns)."""
+
+    def find_copies(self, indices: np.ndarray) -> np.ndarray | None:
+        """A group for each of these samples, shared by copies; None if there are no copies."""
+        return None
+
+    def groups_of(self, indices: np.ndarray) -> np.ndarray | None:
+        return self.find_copies(indices) if self.groups is None else self.groups[indices]
+
+    def to(self, device: torch.device) -> None:  # noqa: B027
+        """Move whatever is held in memory."""
+
+    def require_readable(self, indices: np.ndarray) -> None:
+        if self.errors and len(broken := indices[np.isin(indices, list(self.errors))]):
+            raise AnodetectError(f"{self.name}: {self.errors[broken[0]]}")
+
+
+@dataclass
+class Samples:
+    """Some of a source's samples, iterated in batches of bounded size."""
+
+    source: Source
+    indices: np.ndarray
+    groups: np.ndarray | None = None
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    extracted: dict[Any, Tensor] = field(default_factory=dict, init=False)
+    """Features already computed for these samples, so that the members of an ensemble share them."""
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Samples":
+        return Samples(self.source, self.indices[rows], None if self.groups is None else self.groups[rows], self.device)
+
+    @property
+    def batch_size(self) -> int:
+        return min(MOST_PER_BATCH, max(1, VALUES_PER_BATCH // prod(self.source.form.shape)))
+
+    def at_most(self, n: int) -> "Samples":
+        """A subset drawn with torch's random state."""
+        return self if len(self) <= n else self[np.sort(torch.randperm(len(self))[:n].numpy())]
+
+    def batches(self, description: str, strict: bool = True) -> Iterator[Tensor]:
+        """With `strict`, a sample that cannot be read is an error."""
+        with progress(len(self), description) as bar:
+            for start in range(0, len(self), self.batch_size):
+                indices = self.indices[start : start + self.batch_size]
+                x = self.source.batch(indices)
+                if strict:
+                    self.source.require_readable(indices)
+                yield x.to(self.device)
+                bar.update(len(indices))

@@ -1,0 +1,62 @@
+"""Random splits that keep each group on one side."""
+
+import numpy as np
+import pandas as pd
+
+from anodetect.conformal.sizes import Guarantee, smallest_alpha
+from anodetect.errors import AnodetectError
+
+FEWEST_TO_TRAIN = 10
+
+
+def _shuffled_groups(groups: np.ndarray | None, n: int, rng: np.random.Generator) -> np.ndarray:
+    """For each sample, its group's place in a random order of the groups."""
+    codes = np.arange(n) if groups is None else pd.factorize(groups)[0]
+    return rng.permutation(codes.max(initial=-1) + 1)[codes]
+
+
+def hold_out(n: int, groups: np.ndarray | None, share: float, most: int, rng: np.random.Generator) -> np.ndarray:
+    """A mask of about `share` of the groups, at least one and at most `most`."""
+    place = _shuffled_groups(groups, n, rng)
+    return place < np.clip(round(share * (place.max(initial=-1) + 1)), 1, most)
+
+
+def calibration_mask(
+    n: int,
+    groups: np.ndarray | None,
+    strata: np.ndarray | None,
+    guarantee: Guarantee,
+    share: float,
+    most: int,
+    rng: np.random.Generator,
+    spare: float = 1.0,
+    inferred: bool = False,
+) -> np.ndarray:
+    """Choose `share` of the groups of every stratum, or `spare` times what the guarantee needs if that is more."""
+    place, needed = _shuffled_groups(groups, n, rng), guarantee.samples_needed
+    if inferred:  # a large block of copies, such as a blank frame, will come again: the detector must learn it
+        place[np.bincount(place)[place] > max(10, n / 20)] += n
+    by_stratum = {"": np.arange(n)} if strata is None else pd.Series(place).groupby(strata).indices
+    chosen = []
+    for name, rows in by_stratum.items():
+        present = np.unique(place[rows])
+        if len(present) < needed + FEWEST_TO_TRAIN:
+            raise AnodetectError(_too_few(str(name), len(rows), len(present), guarantee, inferred))
+        wanted = max(min(round(share * len(present)), most), round(spare * needed))
+        chosen.append(present[: min(wanted, len(present) - FEWEST_TO_TRAIN)])
+    return np.isin(place, np.concatenate(chosen))
+
+
+def _too_few(stratum: str, samples: int, groups: int, guarantee: Guarantee, inferred: bool) -> str:
+    unit, needed = "samples" if samples == groups else "groups", guarantee.samples_needed
+    have = f"{samples} normal samples" + ("" if samples == groups else f" in {groups} groups")
+    fix = "Add normal data"
+    if groups > FEWEST_TO_TRAIN:
+        alpha = smallest_alpha(groups - FEWEST_TO_TRAIN, guarantee.confidence)
+        fix += f", or use {'fdr' if guarantee.fdr else 'alpha'}={alpha:g} or more"
+    if inferred:
+        fix += ". The groups are inferred copies: name the true ones with data.group, or set data.group=none"
+    return (
+        f"{f'Stratum {stratum!r} has' if stratum else 'There are'} {have}, but {guarantee} needs at least "
+        f"{needed + FEWEST_TO_TRAIN} {unit}: {needed} to calibrate and {FEWEST_TO_TRAIN} to train. {fix}."
+    )

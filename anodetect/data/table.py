@@ -1,0 +1,211 @@
+"""Rows of a table, matched by column name and encoded as numbers."""
+
+import unicodedata
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from anodetect.conformal.labels import spell, spell_all
+from anodetect.console import log
+from anodetect.data import cells
+from anodetect.data.identifiers import why_not_categories, why_not_numbers
+from anodetect.data.source import Source
+from anodetect.data.table_files import require_width
+from anodetect.errors import AnodetectError, listed
+
+MOST_CATEGORIES = 32
+LARGEST = 1e30
+MOST_COPIES = 10
+
+
+@dataclass(frozen=True)
+class Column:
+    """A number or time less its training median, or one indicator for each category and one for all others."""
+
+    name: str
+    type: str
+    median: float = 0.0
+    marks_empty: bool = False
+    categories: list[str] = field(default_factory=list)
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) + 1 if self.type == "category" else 1 + self.marks_empty
+
+
+@dataclass(frozen=True)
+class TableForm:
+    columns: list[Column]
+    header: list[str]
+    """Every column of the training table, for input that has no names."""
+    decimal: str = "."
+    kind: str = "table"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (sum(column.width for column in self.columns),)
+
+
+def column_name(name: Any) -> str:
+    return unicodedata.normalize("NFC", " ".join(spell(name).split()))
+
+
+def _nameless(names: list[str]) -> bool:
+    return names == [str(i) for i in range(len(names))]
+
+
+class Table(Source):
+    """`columns` are the features to use. Without them, all are used but the `reserved` ones and identifiers."""
+
+    form: TableForm
+
+    def __init__(self, name: str, frame: pd.DataFrame, columns: list[str] | None = None) -> None:
+        super().__init__(name, np.arange(len(frame)))
+        require_width(frame.shape[1])
+        if frame.empty:
+            raise AnodetectError(f"{name} has no rows or no columns.")
+        self.frame = frame.set_axis([column_name(str(name)) for name in frame.columns], axis=1)
+        if len(twice := self.frame.columns[self.frame.columns.duplicated()]):
+            raise AnodetectError(f"{name} has more than one column named {listed(set(twice))}. Rename or remove one.")
+        self.chosen = None if columns is None else [self._known(name, "data.columns") for name in columns]
+        self.reserved: set[str] = set()
+
+    def _known(self, name: Any, key: str) -> str:
+        if (name := column_name(name)) not in self.frame:
+            raise AnodetectError(f"{self.name} has no column {name!r} for {key}; it has {listed(self.frame)}.")
+        return name
+
+    def _where(self, row: int) -> str:
+        return f"line {self.frame.index[row]}" if self.frame.index.name == "line" else f"row {row}"
+
+    def labels(self, name: Any, key: str, feature: bool = False) -> np.ndarray:
+        """A column of labels, groups or strata. It stays a `feature` only if asked."""
+        name = self._known(name, key)
+        values = spell_all(self.frame[name])
+        if len(empty := np.flatnonzero(values == "")):
+            raise AnodetectError(f"{self.name}, {self._where(empty[0])}: {key} column {name!r} is empty. Fill it in.")
+        if not feature:
+            self.reserved.add(name)
+        return values
+
+    def _decimal_mark(self, names: list[str], otherwise: str | None = None) -> str:
+        try:
+            return cells.decimal_mark(self.frame[names], otherwise)
+        except AnodetectError as error:
+            raise AnodetectError(f"{self.name}: {error}") from None
+
+    def learn_form(self, indices: np.ndarray) -> TableForm:
+        if clash := self.reserved.intersection(self.chosen or ()):
+            raise AnodetectError(f"{listed(clash)} holds labels or groups, so it cannot be in data.columns.")
+        names = self.chosen or [name for name in self.frame if name not in self.reserved]
+        mark = self._decimal_mark(names)
+        learned = {name: self._learn_column(name, indices, mark) for name in names}
+        if left_out := [f"{name!r} ({why})" for name, why in learned.items() if isinstance(why, str)]:
+            log.warning(f"Left out of the features: {', '.join(left_out)}. To choose them yourself, set data.columns.")
+        form = TableForm([c for c in learned.values() if isinstance(c, Column)], list(self.frame), mark)
+        if not form.columns:
+            raise AnodetectError(f"{self.name} has no column to learn from. Name some with data.columns=[a,b].")
+        require_width(form.shape[0])
+        return form
+
+    def _learn_column(self, name: str, indices: np.ndarray, mark: str) -> Column | str:
+        """The column's encoding, or why it is left out."""
+        column, free = self.frame[name].iloc[indices], self.chosen is None
+        if (time := cells.is_time(column)) and free:
+            return "a timestamp"
+        values, wrong = cells.seconds(column) if time else cells.numbers(column, mark)
+        present = np.isfinite(values)
+        if not present.any() and not wrong.any() and free:
+            return "empty"
+        # A few words among many different numbers are slips, which `conform` reports. Among a few codes they are codes.
+        if time or not wrong.any() or (wrong.sum() < present.sum() and len(np.unique(values[present])) > 10):
+            if free and (why := why_not_numbers(name, np.where(present, values, np.nan), indices)):
+                return why
+            median = float(np.median(values[present])) if present.any() else 0.0
+            return Column(name, "time" if time else "number", median, not present.all())
+        spelled = spell_all(column)
+        if free and (why := why_not_categories(name, spelled)):
+            return why
+        common = pd.Series(spelled).value_counts().index[:MOST_CATEGORIES]
+        return Column(name, "category", categories=sorted(common))
+
+    def _match(self, form: TableForm) -> None:
+        """Find the model's columns: by name, or by position if one side has no names."""
+        wanted, have = [column.name for column in form.columns], list(self.frame)
+        if _nameless(have) or _nameless(form.header):
+            fitting = [names for names in (form.header, wanted) if len(names) == len(have)]
+            if fitting and not (_nameless(form.header) and set(have) == set(form.header)):
+                self.frame = self.frame.set_axis(fitting[0], axis=1)
+            elif not fitting and (_nameless(have) or not set(wanted) <= set(have)):
+                raise AnodetectError(
+                    f"{self.name} has {len(have)} columns, but the model was fitted on {len(form.header)}. "
+                    "Without names on both sides, they must be the same columns in the same order."
+                )
+        if missing := [name for name in wanted if name not in self.frame]:
+            raise AnodetectError(f"{self.name} lacks the column {listed(missing)}; it has {listed(have)}. Add or rename it.")
+
+    def conform(self, form: TableForm) -> None:
+        self._match(form)
+        self.form = form
+        textual = self.frame.select_dtypes(exclude="number").columns
+        spelled = [column.name for column in form.columns if column.type == "number" and column.name in textual]
+        mark = self._decimal_mark(spelled, form.decimal) if spelled else form.decimal
+        x, start = np.zeros((len(self), form.shape[0]), dtype=np.float32), 0
+        for column in form.columns:
+            self._encode(column, mark, x[:, start : start + column.width])
+            start += column.width
+        self.x = torch.from_numpy(x)
+
+    def _encode(self, column: Column, mark: str, out: np.ndarray) -> None:
+        raw = self.frame[column.name]
+        if column.type == "category":
+            out[np.arange(len(out)), pd.Index(column.categories).get_indexer(spell_all(raw))] = 1  # others: the last
+            return
+        values, wrong = cells.seconds(raw) if column.type == "time" else cells.numbers(raw, mark)
+        wrong = wrong | (np.abs(values) > LARGEST)
+        expected = "a time such as 2024-01-31 14:00" if column.type == "time" else f"a number up to {LARGEST:g}"
+        for row in np.flatnonzero(wrong).tolist():
+            cause = f"{str(raw.iloc[row])[:60]!r} in column {column.name!r} is not {expected}; correct or empty the cell"
+            self.errors.setdefault(row, f"{self._where(row)}: {cause}")
+        empty = np.isnan(values)
+        # Subtracted in double precision, or large values with small differences would be lost.
+        out[:, 0] = np.where(empty | wrong, 0, values - column.median)
+        if column.marks_empty:
+            out[:, 1] = empty
+        elif count := (empty & ~wrong).sum():
+            log.warning(f"Column {column.name!r}, never empty in training, has {count} empty cells: taken as typical.")
+
+    def batch(self, indices: np.ndarray) -> Tensor:
+        return self.x[indices]
+
+    def find_copies(self, indices: np.ndarray) -> np.ndarray | None:
+        """Rows whose measurements are so fine that they can only be equal by being copies.
+
+        A large block of equal rows is a common state, such as an idle machine, whose rows each count.
+        """
+        names = self.chosen or [name for name in self.frame if name not in self.reserved]
+        fine = []
+        for name in names:
+            head = cells.numbers(self.frame[name].iloc[indices[:2000]], ".")[0]
+            if (head[np.isfinite(head)] % 1).any():
+                fine.append(name)
+        if len(fine) < 2:
+            return None
+        rows = self.frame[fine].iloc[indices]
+        groups = pd.factorize(pd.util.hash_pandas_object(rows, index=False, categorize=False))[0]
+        sizes = np.bincount(groups)
+        if sizes.max() == 1:
+            return None
+        distinct = rows.iloc[np.unique(groups, return_index=True)[1]]
+        chance = np.prod([(distinct[name].value_counts(normalize=True, dropna=False) ** 2).sum() for name in fine])
+        if chance * len(sizes) ** 2 > 1 and distinct.nunique().max() < 0.9 * len(sizes):
+            return None
+        groups = np.where(sizes[groups] > MOST_COPIES, len(sizes) + np.arange(len(groups)), groups)
+        return groups if len(np.unique(groups)) < len(groups) else None
+
+    def to(self, device: torch.device) -> None:
+        self.x = self.x.to(device)

@@ -1,0 +1,47 @@
+"""Detectors, found by name through the `anodetect.detectors` entry points."""
+
+import json
+import tomllib
+from dataclasses import fields
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from anodetect.detectors.base import Detector, Schedule, Trained
+from anodetect.errors import AnodetectError, listed
+from anodetect.features import FEATURES, Features
+from anodetect.files import project_file
+
+GROUP = "anodetect.detectors"
+
+__all__ = ["Detector", "Schedule", "Trained", "build", "build_features", "registered"]
+
+
+@cache
+def registered() -> dict[str, EntryPoint]:
+    found = {entry.name: entry for entry in entry_points(group=GROUP)}
+    if (checkout := project_file("pyproject.toml")).is_file():  # a checkout runs without being installed
+        declared = tomllib.loads(checkout.read_text()).get("project", {}).get("entry-points", {}).get(GROUP, {})
+        found |= {name: EntryPoint(name, value, GROUP) for name, value in declared.items()}
+    return found
+
+
+def build_features(spec: dict[str, Any], shape: tuple[int, ...], shared: dict[str, Features]) -> Features:
+    """Features from a name and plain arguments. Equal ones are built once."""
+    if (key := json.dumps(spec, sort_keys=True)) not in shared:
+        shared[key] = FEATURES[spec["name"]](shape, **{k: v for k, v in spec.items() if k != "name"})
+    return shared[key]
+
+
+def build(spec: dict[str, Any], shape: tuple[int, ...], shared: dict[str, Features] | None = None) -> Detector:
+    """An untrained detector for input of this shape, from a name, plain arguments and those of its features."""
+    arguments, shared = dict(spec), {} if shared is None else shared
+    if (name := arguments.pop("name")) not in registered():
+        raise AnodetectError(f"No detector {name!r} is installed, only {listed(registered(), 24)}. Install its package.")
+    arguments["features"] = build_features(arguments["features"], shape, shared)
+    if "members" in arguments:
+        arguments["members"] = [build(member, shape, shared) for member in arguments["members"]]
+    detector = registered()[name].load()
+    if issubclass(detector, Trained):
+        arguments["schedule"] = Schedule(**{field.name: arguments.pop(field.name) for field in fields(Schedule)})
+    return detector(**arguments)

@@ -1,0 +1,40 @@
+"""The Mahalanobis distance, which several detectors use."""
+
+import torch
+from torch import Tensor, nn
+
+
+def principal_axes(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean, the variances in rising order, and their axes as columns, in double precision."""
+    mean = z.mean(0, dtype=torch.float64)
+    covariance = z.new_zeros(z.shape[1], z.shape[1], dtype=torch.float64)
+    for chunk in z.split(4096):
+        centred = chunk - mean
+        covariance.addmm_(centred.T, centred)
+    variances, axes = torch.linalg.eigh(covariance / len(z))
+    return mean, variances.clamp(min=0), axes
+
+
+def floored(variances: Tensor) -> Tensor:
+    """Raise variances that are only rounding error of single precision, so that a singular covariance is harmless."""
+    return variances.clamp(min=max(1e-12 * float(variances.max()), 1e-20))
+
+
+class Gaussian(nn.Module):
+    """The squared Mahalanobis distance. `shrinkage` times the mean variance is added to every variance."""
+
+    mean: Tensor
+    whiten: Tensor
+
+    def __init__(self, shrinkage: float) -> None:
+        super().__init__()
+        self.shrinkage = shrinkage
+        self.register_buffer("mean", torch.zeros(0, dtype=torch.float64))
+        self.register_buffer("whiten", torch.zeros(0, dtype=torch.float64))
+
+    def fit(self, z: Tensor) -> None:
+        self.mean, variances, axes = principal_axes(z.flatten(1))
+        self.whiten = axes * floored(variances + self.shrinkage * variances.mean()).rsqrt()
+
+    def forward(self, z: Tensor) -> Tensor:
+        return ((z.flatten(1) - self.mean) @ self.whiten).square().sum(1)

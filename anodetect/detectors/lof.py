@@ -1,0 +1,40 @@
+"""Local outlier factor."""
+
+import torch
+from torch import Tensor
+
+from anodetect.detectors.base import Detector, Train
+from anodetect.detectors.neighbours import Bank
+from anodetect.errors import AnodetectError
+from anodetect.features import Features
+
+
+class LOF(Detector):
+    """How much denser a sample's k neighbours lie than the sample itself (Breunig et al. 2000).
+
+    Equal training samples count once, since their density would be infinite.
+    """
+
+    radius: Tensor
+    density: Tensor
+
+    def __init__(self, features: Features, scaling: str, most: int, k: int) -> None:
+        super().__init__(features, scaling, most)
+        self.k, self.bank = k, Bank()
+        self.register_buffer("radius", torch.zeros(0))
+        self.register_buffer("density", torch.zeros(0))
+
+    def learn(self, z: Tensor, train: Train) -> None:
+        kept = self.bank.fit(z)
+        if len(kept) < 2:
+            raise AnodetectError("All training samples are equal, so they have no density. Use model=knn.")
+        distances, neighbours = (found[:, 1:] for found in self.bank.search(z[kept], self.k + 1))
+        self.radius = distances[:, -1].clone()
+        self.density = 1 / self._reach(distances, neighbours)
+
+    def _reach(self, distances: Tensor, neighbours: Tensor) -> Tensor:
+        return torch.maximum(distances, self.radius[neighbours]).mean(1) + 1e-10
+
+    def score(self, z: Tensor) -> Tensor:
+        distances, neighbours = self.bank.search(z, self.k)
+        return self.density[neighbours].mean(1) * self._reach(distances, neighbours)

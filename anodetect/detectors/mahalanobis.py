@@ -1,0 +1,24 @@
+"""The affine invariants."""
+
+from torch import Tensor
+
+from anodetect.detectors.base import Detector, Train
+from anodetect.detectors.gaussian import Gaussian
+from anodetect.features import Features
+
+
+class Mahalanobis(Detector):
+    """The squared Mahalanobis distance: equation 2 of Doorenbos et al. with every principal axis as an invariant.
+
+    `shrinkage` times the mean variance is added to each variance. A singular covariance is safe even without it.
+    """
+
+    def __init__(self, features: Features, scaling: str, shrinkage: float) -> None:
+        super().__init__(features, scaling)
+        self.gaussian = Gaussian(shrinkage)
+
+    def learn(self, z: Tensor, train: Train) -> None:
+        self.gaussian.fit(z)
+
+    def score(self, z: Tensor) -> Tensor:
+        return self.gaussian(z)

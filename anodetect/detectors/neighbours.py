@@ -1,0 +1,85 @@
+"""Exact nearest-neighbour search in bounded memory."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+DISTANCES_AT_ONCE = 2**21
+BLOCK = 64
+SPARE = 4
+
+
+def _without_repeats(z: Tensor, copies: int) -> Tensor:
+    """The indices of all rows but those beyond the first `copies` of an equal row."""
+    weights = torch.randint(2**62, (z.shape[1],), generator=torch.Generator().manual_seed(0)).to(z.device) | 1
+    keys = torch.cat([(chunk.contiguous().view(torch.int32) * weights).sum(1) for chunk in z.split(1024)])
+    keys, order = keys.sort(stable=True)
+    repeat = torch.arange(len(z), device=z.device) - torch.searchsorted(keys, keys)
+    return order[repeat < copies].sort().values
+
+
+def smallest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`topk` for the smallest values of wide rows: they lie in the k blocks with the smallest minima."""
+    if values.shape[1] % BLOCK or values.shape[1] < 4 * k * BLOCK:
+        return values.topk(k, largest=False)
+    stride = values.shape[1] // BLOCK
+    blocks = values.view(len(values), BLOCK, stride).amin(1).topk(k, largest=False, sorted=False).indices
+    columns = (blocks[:, :, None] + stride * torch.arange(BLOCK, device=values.device)).flatten(1)
+    found, places = values.gather(1, columns).topk(k, largest=False)
+    return found, columns.gather(1, places)
+
+
+class Bank(nn.Module):
+    """Training points. Neighbours and distances do not depend on the batch that a query comes in."""
+
+    points: Tensor
+    norms: Tensor
+    centre: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("points", "norms", "centre"):
+            self.register_buffer(name, torch.zeros(0))
+
+    def __len__(self) -> int:
+        return int(self.norms.isfinite().sum())
+
+    def fit(self, z: Tensor, copies: int = 1) -> Tensor:
+        """Store the rows, each at most `copies` times, and return which were kept."""
+        z = z.flatten(1)
+        kept = _without_repeats(z, copies)
+        self.centre, padding = z.mean(0), -len(kept) % BLOCK
+        self.points = F.pad(z[kept].sub_(self.centre), (0, 0, 0, padding))
+        self.norms = F.pad(self.points[: len(kept)].norm(dim=1).square(), (0, padding), value=torch.inf)
+        return kept
+
+    def centred(self, z: Tensor) -> Tensor:
+        return z.flatten(1) - self.centre
+
+    def search(self, z: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """The distances to the k nearest points in rising order, and their indices in `points`."""
+        return self.search_centred(self.centred(z), k)
+
+    def search_centred(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        size = len(self)
+        rows = max(128, min(DISTANCES_AT_ONCE // len(self.points), DISTANCES_AT_ONCE // (k * queries.shape[1])))
+        found = [self._search(chunk, min(k, size), min(k + SPARE, size), size) for chunk in queries.split(rows)]
+        return torch.cat([distances for distances, _ in found]), torch.cat([indices for _, indices in found])
+
+    def _search(self, queries: Tensor, k: int, candidates: int, size: int) -> tuple[Tensor, Tensor]:
+        # A matrix product finds candidates fast but roughly. They are then measured exactly.
+        rough, indices = smallest(torch.addmm(self.norms, queries, self.points.T, alpha=-2), candidates)
+        distances, indices = self._measured(queries, indices, k)
+        own = queries.square().sum(1)
+        margin = rough[:, -1] + own - distances[:, -1].square()
+        unsure = (margin < 4e-6 * (own + rough[:, -1].abs())) & (distances[:, -1] > 0)
+        if candidates < size and unsure.any():
+            precise = torch.cdist(queries[unsure].double(), self.points[:size].double()).float()
+            again = precise.topk(candidates, largest=False).indices
+            distances[unsure], indices[unsure] = self._measured(queries[unsure], again, k)
+        return distances, indices
+
+    def _measured(self, queries: Tensor, indices: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        indices = indices.sort().values
+        distances, order = F.embedding(indices, self.points).sub_(queries[:, None]).norm(dim=2).sort(stable=True)
+        return distances[:, :k], indices.gather(1, order[:, :k])

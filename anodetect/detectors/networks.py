@@ -1,0 +1,54 @@
+"""Small networks that several detectors share. They fit any input shape."""
+
+from itertools import pairwise
+from math import ceil, prod
+
+import torch
+from torch import Tensor, nn
+
+SLOPE = 0.1
+
+
+def mlp(widths: list[int], bias: bool = True) -> nn.Sequential:
+    layers: list[nn.Module] = [nn.Flatten()]
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs, bias), nn.LeakyReLU(SLOPE)]
+    return nn.Sequential(*layers[:-1])
+
+
+def _halved(shape: tuple[int, ...], channels: list[int]) -> tuple[int, ...]:
+    return channels[-1], *(ceil(side / 2 ** len(channels)) for side in shape[1:])
+
+
+def encoder(shape: tuple[int, ...], channels: list[int], hidden: list[int], out: int, bias: bool = True) -> nn.Sequential:
+    """A strided convolution for each of `channels` if the input is an image, then dense layers."""
+    if len(shape) == 1 or not channels:
+        return mlp([prod(shape), *hidden, out], bias)
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise([shape[0], *channels]):
+        size = 3 if layers else 5
+        layers += [nn.Conv2d(inputs, outputs, size, 2, size // 2, bias=bias), nn.LeakyReLU(SLOPE)]
+    network = nn.Sequential(*layers, *mlp([prod(_halved(shape, channels)), *hidden, out], bias))
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+class Crop(nn.Module):
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__()
+        self.height, self.width = height, width
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x[..., : self.height, : self.width]
+
+
+def decoder(shape: tuple[int, ...], channels: list[int], hidden: list[int], latent: int) -> nn.Sequential:
+    """The mirror image of `encoder`."""
+    if len(shape) == 1 or not channels:
+        return nn.Sequential(*mlp([latent, *hidden[::-1], prod(shape)]), nn.Unflatten(1, shape))
+    start = _halved(shape, channels)
+    layers = [*mlp([latent, *hidden[::-1], prod(start)]), nn.Unflatten(1, start)]
+    for inputs, outputs in pairwise(channels[::-1]):
+        layers += [nn.LeakyReLU(SLOPE), nn.ConvTranspose2d(inputs, outputs, 4, 2, 1)]
+    # A sub-pixel convolution does the last doubling: a transposed one onto so few channels is slow on a CPU.
+    layers += [nn.LeakyReLU(SLOPE), nn.Conv2d(channels[0], 4 * shape[0], 3, padding=1), nn.PixelShuffle(2)]
+    return nn.Sequential(*layers, Crop(*shape[1:])).to(memory_format=torch.channels_last)  # type: ignore[call-overload]

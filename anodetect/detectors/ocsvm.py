@@ -1,0 +1,39 @@
+"""One-class support vector machine."""
+
+import torch
+from torch import Tensor
+
+from anodetect.detectors.base import Detector, Train, in_chunks
+from anodetect.features import Features
+
+
+class OCSVM(Detector):
+    """A Gaussian-kernel boundary around the training samples (Schölkopf et al. 2001), fitted by scikit-learn.
+
+    The score is minus the logarithm of the kernel sum. It ranks as the decision function does, but does not flatten
+    far from the data. Fitting takes quadratic time, so it sees `most` samples.
+    """
+
+    support: Tensor
+    log_weight: Tensor
+    gamma: Tensor
+
+    def __init__(self, features: Features, scaling: str, most: int, nu: float, sharpness: float) -> None:
+        super().__init__(features, scaling, most)
+        self.nu, self.sharpness = nu, sharpness
+        for name in ("support", "log_weight", "gamma"):
+            self.register_buffer(name, torch.zeros(0))
+
+    def learn(self, z: Tensor, train: Train) -> None:
+        from sklearn.svm import OneClassSVM
+
+        z = z.flatten(1).double()
+        self.gamma = self.sharpness / z.var(0, correction=0).sum().clamp(min=1e-20)
+        svm = OneClassSVM(nu=self.nu, gamma=float(self.gamma)).fit(z.cpu().numpy())
+        self.support, self.log_weight = z.new_tensor(svm.support_vectors_), z.new_tensor(svm.dual_coef_[0]).log()
+
+    def score(self, z: Tensor) -> Tensor:
+        def minus_log_kernel_sum(chunk: Tensor) -> Tensor:
+            return -(self.log_weight - self.gamma * torch.cdist(chunk, self.support).square()).logsumexp(1)
+
+        return in_chunks(minus_log_kernel_sum, z.flatten(1).double())

@@ -1,0 +1,2 @@
+from typing import Any
+Gradients: Any = None

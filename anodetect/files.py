@@ -1,0 +1,86 @@
+"""Where files live, and how they are written."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from platformdirs import user_cache_path
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+LITTER = (".", "__MACOSX", "@eaDir", "Thumbs.db")
+
+
+def cache_dir() -> Path:
+    return Path(os.environ.get("ANODETECT_CACHE_DIR") or user_cache_path("anodetect")).expanduser()
+
+
+def data_dir() -> Path:
+    return Path(os.environ.get("ANODETECT_DATA_DIR") or cache_dir() / "data").expanduser()
+
+
+def project_file(name: str) -> Path:
+    """A file that lies inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parent
+    return package / name if (package / name).exists() else package.parent / name
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A temporary path that becomes `path` once the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_csv(path: Path, table: "pd.DataFrame") -> None:
+    """Write a table, with an apostrophe before any text that a spreadsheet would run as a formula."""
+    table = table.copy()
+    for name in table.select_dtypes(exclude=["number", "bool"]):
+        text = table[name].astype("string")
+        risky = text.str.match(r"\s*[=+\-@]|[\t\r]") & ~text.str.fullmatch(r"[+-]?\d+(\.\d+)?")
+        table[name] = text.mask(risky.fillna(False), "'" + text)
+    with atomic(path) as temporary:
+        table.to_csv(temporary, index=False)
+
+
+def files_under(root: Path) -> list[Path]:
+    """Every file below a folder, sorted, without hidden files and operating-system litter."""
+    found, visited = [], set()
+    for folder, subfolders, names in os.walk(root, followlinks=True, onerror=_raise):
+        visited.add(os.path.realpath(folder))
+        subfolders[:] = sorted(
+            name
+            for name in subfolders
+            if not name.startswith(LITTER) and os.path.realpath(Path(folder, name)) not in visited
+        )
+        found += [Path(folder, name) for name in names if not name.startswith(LITTER)]
+    return sorted(found, key=str)
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def fingerprint(paths: list[Path]) -> str:
+    """A short hash of the files' bytes, in order. A file that cannot be read is left to its reader to report."""
+    digest = hashlib.sha256()
+    for path in paths:
+        if os.access(path, os.R_OK) and path.is_file():
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]

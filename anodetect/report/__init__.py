@@ -1,0 +1,1 @@
+"""A run's files, and the tables and figures made from them."""

@@ -1,0 +1,143 @@
+"""A run's folder, which alone tells the state of the run."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock, Timeout
+
+from anodetect.config.compose import flattened
+from anodetect.errors import AnodetectError
+from anodetect.files import write_text
+
+FORMAT = 1
+RESULTS = ("model.ckpt", "metrics.json", "scores.csv", "calibration.csv", "samples.npz", "heatmaps", "figure.png")
+LIBRARIES = ("anodetect", "torch", "torchvision", "lightning", "torchmetrics", "timm", "scikit-learn", "numpy", "hydra-core")
+WITHOUT_EFFECT = ("out", "logger", "trainer", "record")
+
+
+def _versions() -> dict[str, str | None]:
+    def installed(name: str) -> str | None:
+        try:
+            return version(name)
+        except PackageNotFoundError:
+            return None
+
+    return {name: installed(name) for name in LIBRARIES}
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """`config.yaml` is written first and `metrics.json` last. `error.txt` marks a run that failed."""
+
+    path: Path
+
+    @property
+    def started(self) -> bool:
+        return (self.path / "config.yaml").is_file()
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / "metrics.json").is_file()
+
+    @property
+    def error(self) -> str | None:
+        file = self.path / "error.txt"
+        return file.read_text(encoding="utf-8").strip() if file.is_file() else None
+
+    def _read(self, name: str, parse: Any) -> dict[str, Any]:
+        try:
+            return dict(parse((self.path / name).read_text(encoding="utf-8")))
+        except (OSError, ValueError, TypeError, yaml.YAMLError):
+            raise AnodetectError(f"{self.path / name} is missing or damaged. Give the folder of a finished run.") from None
+
+    def config(self) -> dict[str, Any]:
+        config = self._read("config.yaml", lambda text: yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+        if not isinstance(config.get("record"), dict) or "format" not in config["record"]:
+            raise AnodetectError(f"{self.path / 'config.yaml'} is not anodetect's. Choose another folder.")
+        return config
+
+    def metrics(self) -> dict[str, Any]:
+        return self._read("metrics.json", json.loads)
+
+    def require_free_for(self, config: dict[str, Any], content: str | None) -> None:
+        """Refuse to replace anything but this same run, or one of its kind that never finished."""
+        advice = "Nothing was changed; choose another out."
+        if self.path.exists() and not self.path.is_dir():
+            raise AnodetectError(f"out={self.path} is a file. {advice}")
+        if not self.started:
+            if taken := [name for name in RESULTS if (self.path / name).exists()]:
+                raise AnodetectError(f"{self.path} already holds {taken[0]}. {advice}")
+            return
+        stored = self.config()
+        if ("run" in stored) != ("run" in config):
+            raise AnodetectError(f"{self.path} holds {'an evaluation' if 'run' in stored else 'a training run'}. {advice}")
+        if self.finished:
+            old, new = (flattened({k: v for k, v in c.items() if k not in WITHOUT_EFFECT}) for c in (stored, config))
+            if changed := [key for key in new if key in old and old[key] != new[key]]:
+                raise AnodetectError(f"{self.path} holds a finished run with {changed[0]}={old[changed[0]]}. {advice}")
+            if stored["record"].get("content") != content:
+                raise AnodetectError(f"{self.path} holds a finished run on files that have changed since. {advice}")
+
+    @contextmanager
+    def claimed(self, config: dict[str, Any], content: str | None, **record: Any) -> Iterator[bool]:
+        """Hold the folder for this run, and tell whether it still has to be done. A run that fails leaves no results."""
+        self.require_free_for(config, content)
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self._lock():
+            self.require_free_for(config, content)  # another process may have finished here meanwhile
+            try:
+                if not self.finished:
+                    self._reset()
+                    record = {"format": FORMAT, "content": content, **record, "versions": _versions()}
+                    text = yaml.safe_dump(config | {"record": record}, sort_keys=False, allow_unicode=True)
+                    write_text(self.path / "config.yaml", text)
+                yield not self.finished
+            finally:
+                self._reset()
+
+    def _lock(self, blocking: bool = True) -> FileLock:
+        return FileLock(self.path / ".lock", blocking=blocking)
+
+    def finish(self, metrics: dict[str, Any]) -> None:
+        write_text(self.path / "metrics.json", json.dumps(metrics, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+    def fail(self, message: str) -> None:
+        write_text(self.path / "error.txt", message + "\n")
+
+    def reset_unless_running(self) -> None:
+        if self.path.is_dir():
+            with suppress(Timeout), self._lock(blocking=False):
+                self._reset()
+
+    def _reset(self) -> None:
+        """Remove what an unfinished run left."""
+        if self.finished:
+            return
+        shutil.rmtree(self.path / "heatmaps", ignore_errors=True)
+        for name in (*RESULTS, "error.txt", "config.yaml"):
+            (self.path / name).unlink(missing_ok=True)
+
+    def remove_if_empty(self) -> None:
+        if self.path.is_dir() and all(file.name == ".lock" for file in self.path.iterdir()):
+            with suppress(OSError), self._lock(blocking=False):
+                shutil.rmtree(self.path)
+
+
+def finished_runs(root: Path) -> list[RunFolder]:
+    """The run in this folder, or those of the sweep in it."""
+    if RunFolder(root).finished:
+        return [RunFolder(root)]
+    return [RunFolder(file.parent) for file in sorted(root.glob("*/metrics.json"))]
+
+
+def swept_value(config: dict[str, Any], key: str) -> Any:
+    """The value of a dotted key, or the name of a group's option."""
+    flat = flattened(config)
+    return flat.get(key, flat.get(f"{key}.name"))

@@ -1,0 +1,9 @@
+source: table
+kind: table
+path: null
+label: null  # a column that tells normal rows from anomalies
+normal: null  # its normal value; by default that of most rows
+test_share: 0.2  # of the normal rows, if there is a label
+columns: null  # by default all but ids and timestamps
+group: null  # a column that names the object of each row, or none; by default copied rows are found
+stratum: null  # a column, or predicted:COLUMN

@@ -1,0 +1,1 @@
+name: auto  # the model's own default for the kind of data

@@ -1,0 +1,5 @@
+name: auto
+grey: knn
+colour: mahalanobis
+photo: patch_knn
+table: knn

@@ -1,0 +1,5 @@
+defaults:
+  - /model/iforest@_here_
+  - _self_
+
+label: IF

@@ -1,0 +1,5 @@
+defaults:
+  - /model/mahalanobis@_here_
+  - _self_
+
+label: Mahalanobis

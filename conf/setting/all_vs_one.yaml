@@ -1,0 +1,2 @@
+# @package _global_
+setting: all_vs_one

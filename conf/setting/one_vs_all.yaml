@@ -1,0 +1,2 @@
+# @package _global_
+setting: one_vs_all

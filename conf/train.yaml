@@ -1,0 +1,45 @@
+defaults:
+  - _self_
+  - runtime
+  - model: auto
+  - features: auto
+  - data: mnist
+  - setting: one_vs_all
+  - logger: wandb
+  - trainer: default
+  - experiment: null
+  - override hydra/launcher: joblib
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+digit: 0  # the class, by name or index, that `setting` singles out
+alpha: 0.05
+confidence: null
+fdr: null
+seed: 0
+out: null  # a new folder under outputs/
+
+calibration:
+  share: 0.2  # of the normal samples, or more if the guarantee needs it
+  most: 20000  # beyond this, more samples hardly narrow the range of the rate
+
+hydra:
+  job:
+    name: train
+  sweep:
+    dir: ${out}
+    subdir: .
+  help:
+    template: |
+      Fit an anomaly detector on normal data, calibrate it, and test it.
+
+        python train.py data=folder data.path=good_photos out=runs/parts
+        python train.py data=table data.path=normal_rows.csv alpha=0.01
+        python train.py -m model=vae,drocc setting=all_vs_one 'digit=range(10)'
+
+      Installed, the command is anodetect-train. Choose from these groups with group=option:
+
+      $APP_CONFIG_GROUPS
+      Change any of these keys with key=value. Add model=NAME or data=NAME to --help to see theirs.
+
+      $CONFIG
