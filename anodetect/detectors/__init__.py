@@ -10,6 +10,7 @@ from typing import Any
 from anodetect.detectors.base import Detector, Schedule, Trained
 from anodetect.errors import AnodetectError, listed
 from anodetect.features import FEATURES, Features
+from anodetect.features.raw import Raw
 from anodetect.files import project_file
 
 GROUP = "anodetect.detectors"
@@ -38,9 +39,10 @@ def build(spec: dict[str, Any], shape: tuple[int, ...], shared: dict[str, Featur
     arguments, shared = dict(spec), {} if shared is None else shared
     if (name := arguments.pop("name")) not in registered():
         raise AnodetectError(f"No detector {name!r} is installed, only {listed(registered(), 24)}. Install its package.")
-    arguments["features"] = build_features(arguments["features"], shape, shared)
-    if "members" in arguments:
-        arguments["members"] = [build(member, shape, shared) for member in arguments["members"]]
+    if "members" in arguments:  # each has its own features, so the ensemble passes raw input on
+        arguments |= {"features": Raw(shape, max(shape)), "members": [build(m, shape, shared) for m in arguments["members"]]}
+    else:
+        arguments["features"] = build_features(arguments["features"], shape, shared)
     detector = registered()[name].load()
     if issubclass(detector, Trained):
         arguments["schedule"] = Schedule(**{field.name: arguments.pop(field.name) for field in fields(Schedule)})

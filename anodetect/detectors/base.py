@@ -46,7 +46,7 @@ class Detector(LightningModule):
         return None
 
     def explain(self, z: Tensor) -> Tensor | None:
-        """What the detector cannot reconstruct of each sample, in the shape of `z`, if it reconstructs."""
+        """What the detector cannot reconstruct of each sample, in the shape of `z`, or its heat map."""
         return None
 
     def encode(self, x: Tensor) -> Tensor:
@@ -96,8 +96,9 @@ class Trained(Detector):
         super().__init__(features, scaling)
         self.schedule = schedule
 
-    def before_training(self, z: Tensor) -> None:
-        """Initialise from the training features."""
+    def before_training(self, z: Tensor) -> Tensor:
+        """Initialise from the training features, and return them as `loss` takes them."""
+        return z
 
     def loss(self, z: Tensor) -> Tensor:
         raise NotImplementedError
@@ -106,8 +107,7 @@ class Trained(Detector):
         """Fix whatever else the score needs."""
 
     def learn(self, z: Tensor, train: Train) -> None:
-        self.before_training(z)
-        batches = Batches(z, self.schedule)
+        batches = Batches(self.before_training(z), self.schedule)
         self.steps = len(batches)
         train(self, batches)
         self.after_training(z)

@@ -61,10 +61,10 @@ class DeepSVDD(Trained):
         mean = in_chunks(self.embed, self.subset).mean(0)
         self.centre = torch.where(mean < 0, -1, 1) * mean.abs().clamp(min=CENTRE_MARGIN)
 
-    def before_training(self, z: Tensor) -> None:
+    def before_training(self, z: Tensor) -> Tensor:
         self.subset = z[torch.randperm(len(z))[:MOST_EMBEDDED]]
-        if not self.schedule.steps:
-            self._place_centre()
+        self._place_centre()
+        return z
 
     def loss(self, z: Tensor) -> Tensor:
         switch = int(self.pretraining * self.steps)

@@ -29,6 +29,8 @@ class DROCC(Trained):
 
     mean: Tensor
     spread: Tensor
+    blur_rows: Tensor
+    blur_columns: Tensor
 
     def __init__(
         self,
@@ -43,17 +45,22 @@ class DROCC(Trained):
         adversarial_weight: float,
         ascent_steps: int,
         ascent_rate: float,
+        smoothing: int,
     ) -> None:
         super().__init__(features, scaling, schedule)
         self.radius, self.gamma, self.adversarial_weight = radius * self.width**0.5, gamma, adversarial_weight
         self.ascent_steps, self.ascent_rate = ascent_steps, ascent_rate
         self.network = networks.encoder(self.shape, channels, hidden, 1)
+        for name, side in zip(("blur_rows", "blur_columns"), self.shape[1:], strict=False):
+            apart = (torch.arange(side)[:, None] - torch.arange(side)).abs()
+            self.register_buffer(name, (apart <= smoothing).float(), persistent=False)
         self.register_buffer("mean", torch.zeros(self.shape))
         self.register_buffer("spread", torch.ones(()))
 
-    def before_training(self, z: Tensor) -> None:
+    def before_training(self, z: Tensor) -> Tensor:
         variance, self.mean = torch.var_mean(z, 0)
         self.spread = variance.mean().sqrt().clamp(min=1e-12)
+        return z
 
     def standard(self, z: Tensor) -> Tensor:
         return (z - self.mean) / self.spread
@@ -62,7 +69,7 @@ class DROCC(Trained):
         """For each standardised sample, the point of its annulus that the classifier finds most normal."""
         pixels, h = x.ndim == 4, torch.randn_like(x)
         if pixels:
-            h = F.avg_pool2d(h, 3, 1, 1)
+            h = self.blur_rows @ h @ self.blur_columns
             least, most = -self.mean / self.spread - x, (1 - self.mean) / self.spread - x
         h = h * (self.radius / lengths(h))
         for _ in range(self.ascent_steps):

@@ -15,11 +15,6 @@ def principal_axes(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return mean, variances.clamp(min=0), axes
 
 
-def floored(variances: Tensor) -> Tensor:
-    """Raise variances that are only rounding error of single precision, so that a singular covariance is harmless."""
-    return variances.clamp(min=max(1e-12 * float(variances.max()), 1e-20))
-
-
 class Gaussian(nn.Module):
     """The squared Mahalanobis distance. `shrinkage` times the mean variance is added to every variance."""
 
@@ -32,9 +27,10 @@ class Gaussian(nn.Module):
         self.register_buffer("mean", torch.zeros(0, dtype=torch.float64))
         self.register_buffer("whiten", torch.zeros(0, dtype=torch.float64))
 
-    def fit(self, z: Tensor) -> None:
+    def fit(self, z: Tensor, floor: float = 1e-20) -> None:
         self.mean, variances, axes = principal_axes(z.flatten(1))
-        self.whiten = axes * floored(variances + self.shrinkage * variances.mean()).rsqrt()
+        floor = max(floor, 1e-12 * float(variances.max()))  # smaller variances are rounding error of single precision
+        self.whiten = axes * (variances + self.shrinkage * variances.mean()).clamp(min=floor).rsqrt()
 
     def forward(self, z: Tensor) -> Tensor:
         return ((z.flatten(1) - self.mean) @ self.whiten).square().sum(1)

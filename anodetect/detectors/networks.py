@@ -32,6 +32,17 @@ def encoder(shape: tuple[int, ...], channels: list[int], hidden: list[int], out:
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+class Unflatten(nn.Module):
+    """Into images whose channels lie last in memory, as the convolutions want them."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.shape = shape
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.view(-1, *self.shape[1:], self.shape[0]).permute(0, 3, 1, 2)
+
+
 class Crop(nn.Module):
     def __init__(self, height: int, width: int) -> None:
         super().__init__()
@@ -41,14 +52,17 @@ class Crop(nn.Module):
         return x[..., : self.height, : self.width]
 
 
-def decoder(shape: tuple[int, ...], channels: list[int], hidden: list[int], latent: int) -> nn.Sequential:
-    """The mirror image of `encoder`."""
+def decoder(
+    shape: tuple[int, ...], channels: list[int], hidden: list[int], latent: int, normalised: bool = False
+) -> nn.Sequential:
+    """The mirror image of `encoder`. `normalised` puts a batch normalisation before each convolution."""
     if len(shape) == 1 or not channels:
         return nn.Sequential(*mlp([latent, *hidden[::-1], prod(shape)]), nn.Unflatten(1, shape))
     start = _halved(shape, channels)
-    layers = [*mlp([latent, *hidden[::-1], prod(start)]), nn.Unflatten(1, start)]
-    for inputs, outputs in pairwise(channels[::-1]):
-        layers += [nn.LeakyReLU(SLOPE), nn.ConvTranspose2d(inputs, outputs, 4, 2, 1)]
+    layers = [*mlp([latent, *hidden[::-1], prod(start)]), Unflatten(start)]
     # A sub-pixel convolution does the last doubling: a transposed one onto so few channels is slow on a CPU.
-    layers += [nn.LeakyReLU(SLOPE), nn.Conv2d(channels[0], 4 * shape[0], 3, padding=1), nn.PixelShuffle(2)]
+    doublings: list[nn.Module] = [nn.ConvTranspose2d(a, b, 4, 2, 1) for a, b in pairwise(channels[::-1])]
+    doublings.append(nn.Sequential(nn.Conv2d(channels[0], 4 * shape[0], 3, padding=1), nn.PixelShuffle(2)))
+    for inputs, doubling in zip(channels[::-1], doublings, strict=True):
+        layers += [nn.BatchNorm2d(inputs) if normalised else nn.Identity(), nn.LeakyReLU(SLOPE), doubling]
     return nn.Sequential(*layers, Crop(*shape[1:])).to(memory_format=torch.channels_last)  # type: ignore[call-overload]

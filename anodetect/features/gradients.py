@@ -1,2 +1,89 @@
-from typing import Any
-Gradients: Any = None
+"""Histograms of gradient directions: features for small images that need no download."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from anodetect.data.images import reshape
+from anodetect.data.source import Samples
+from anodetect.features.base import Features
+
+CHUNK = 128
+MOST_FOR_PCA = 4000
+TYPICAL_SPREAD = 0.45
+
+
+def aligned(x: Tensor) -> Tensor:
+    """Centre and deskew grey images, and halve their differences in size, by the moments of their foreground."""
+    grey = x[:, 0].double()
+    place = (torch.arange(x.shape[-1]).to(grey) + 0.5) * (2 / x.shape[-1]) - 1
+    background = torch.cat([grey[:, 0], grey[:, -1], grey[:, :, 0], grey[:, :, -1]], 1).median(1).values
+    mass = (grey - background[:, None, None]).abs_() + 1e-4  # the floor leaves a blank image in place
+    mass /= mass.sum((1, 2), keepdim=True)
+    columns, rows = mass.sum(1), mass.sum(2)
+    mean_x, mean_y = columns @ place, rows @ place
+    variance_x, variance_y = columns @ place**2 - mean_x**2 + 1e-3, rows @ place**2 - mean_y**2 + 1e-3
+    covariance = mass @ place @ place - mean_x * mean_y
+    shear = covariance / variance_y
+    scale_x, scale_y = ((v.sqrt() / TYPICAL_SPREAD).sqrt() for v in (variance_x - shear * covariance, variance_y))
+    across = (scale_x[:, None] * place + mean_x[:, None])[:, None] + ((shear * scale_y)[:, None] * place)[:, :, None]
+    down = (scale_y[:, None] * place + mean_y[:, None])[:, :, None].expand_as(across)
+    return F.grid_sample(x, torch.stack([across.float(), down.float()], -1), padding_mode="border", align_corners=False)
+
+
+class Gradients(Features):
+    """Square-rooted, unit-length histograms in overlapping cells, reduced by PCA, and the tone that they discard.
+
+    The last two features are the image's mean and deviation. Each has `tone` times the variance of all the others.
+    """
+
+    pool: Tensor
+    mean: Tensor
+    axes: Tensor
+
+    def __init__(
+        self, shape: tuple[int, ...], size: int, directions: int, cells: int, components: int, align: bool, tone: float
+    ) -> None:
+        super().__init__()
+        self.size, self.directions, self.align, self.tone = size, directions, align, tone
+        self.shape = (min(components, directions * cells**2) + 2,)
+        apart = ((torch.arange(size)[:, None] + 0.5) * cells / size - torch.arange(cells) - 0.5) / 0.4
+        pool = torch.exp(-(apart**2) / 2) * (apart.abs() < 5)  # the tails would be denormal, which is slow
+        self.register_buffer("pool", pool / pool.sum(0).clamp(min=1e-12))
+        self.register_buffer("mean", torch.zeros(0))
+        self.register_buffer("axes", torch.zeros(0))
+
+    def _describe(self, x: Tensor) -> Tensor:
+        x = reshape(x, (1, self.size, self.size))
+        tone = torch.stack([x.mean((1, 2, 3)), x.std((1, 2, 3))], 1)
+        padded = F.pad(aligned(x) if self.align else x, (1, 1, 1, 1), mode="replicate")
+        dx, dy = padded[..., 2:] - padded[..., :-2], padded[..., 2:, :] - padded[..., :-2, :]
+        dx = (dx[..., 2:, :] + 2 * dx[..., 1:-1, :] + dx[..., :-2, :]) / 8
+        dy = (dy[..., 2:] + 2 * dy[..., 1:-1] + dy[..., :-2]) / 8
+        strength = (torch.hypot(dx, dy) - 1e-4).clamp(min=0)  # the square root would magnify rounding error
+        direction = torch.atan2(dy, dx) * (self.directions / (2 * math.pi)) + self.directions
+        below, share = direction.long(), direction.frac()
+        votes = x.new_zeros(len(x), self.directions, self.size, self.size)
+        votes.scatter_(1, below % self.directions, strength * (1 - share))
+        votes.scatter_(1, (below + 1) % self.directions, strength * share)
+        histograms = ((votes @ self.pool).mT @ self.pool).flatten(1).sqrt()
+        return torch.cat([F.normalize(histograms), tone], 1)
+
+    def learn(self, train: Samples) -> None:
+        x = torch.cat([reshape(x, (1, self.size, self.size)) for x in train.at_most(MOST_FOR_PCA).batches("Features")])
+        # A PCA of normal images alone would drop the very directions in which anomalies differ, so it sees them in
+        # all eight turns and mirrorings.
+        parts = x[torch.randperm(len(x))].repeat(min(8, MOST_FOR_PCA // len(x)), 1, 1, 1).chunk(8)
+        x = torch.cat([(part.flip(3) if i > 3 else part).rot90(i, (2, 3)) for i, part in enumerate(parts)])
+        described = torch.cat([self._describe(chunk) for chunk in x.split(CHUNK)])
+        self.mean, components = described.mean(0), self.shape[0] - 2
+        histograms, tone = (described - self.mean).split([described.shape[1] - 2, 2], 1)
+        _, singular, axes = torch.svd_lowrank(histograms, min(components + 32, *histograms.shape), niter=3)
+        spread = (self.tone * singular[:components].square().sum() / len(x)).sqrt().clamp(min=1e-3)
+        axes = F.pad(axes, (0, components))[:, :components]
+        self.axes = torch.block_diag(axes, torch.diag(spread / tone.std(0).clamp(min=1e-3)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([(self._describe(chunk) - self.mean) @ self.axes for chunk in x.split(CHUNK)])

@@ -3,9 +3,18 @@
 import torch
 from torch import Tensor, nn
 
+LIMIT = 1e9
+"""Scaled values are cut here, so that their squares stay finite."""
+
 
 class Scaler(nn.Module):
-    """`standard` gives every column unit variance, `common` divides all columns by one number, `none` does nothing."""
+    """Centres and scales columns. The kinds:
+
+    - `standard`: unit variance.
+    - `root`: divided by the square root of the deviation, so that a wider column still counts for more.
+    - `robust`: by median and quartiles, then an inverse hyperbolic sine, which draws in heavy tails.
+    - `none`: as they are.
+    """
 
     centre: Tensor
     scale: Tensor
@@ -17,12 +26,19 @@ class Scaler(nn.Module):
         self.register_buffer("scale", torch.ones(()))
 
     def fit(self, z: Tensor) -> "Scaler":
-        if self.kind != "none":
-            deviation, centre = torch.std_mean(z.double(), 0, correction=0)
-            if self.kind == "common":
-                deviation = deviation.square().mean().sqrt()
-            self.centre, self.scale = centre.float(), torch.where(deviation > 0, deviation, len(z) ** -0.5).float()
+        if self.kind == "none":
+            return self
+        deviation, centre = torch.std_mean(z.double(), 0, correction=0)
+        # A constant column is scaled as if one row had differed by 1: any change in it is then a rare event.
+        scale = torch.where(deviation > 0, deviation, len(z) ** -0.5)
+        if self.kind == "root":
+            scale = scale.sqrt() * scale.mean().sqrt()
+        elif self.kind == "robust":
+            low, centre, high = z.sort(0).values[[len(z) // 4, len(z) // 2, 3 * len(z) // 4]]
+            scale = torch.where(high > low, (high - low) / 1.35, scale)
+        self.centre, self.scale = centre.float(), scale.float()
         return self
 
     def forward(self, z: Tensor) -> Tensor:
-        return z if self.kind == "none" else ((z - self.centre) / self.scale).clamp(-1e9, 1e9)
+        z = z if self.kind == "none" else ((z - self.centre) / self.scale).clamp_(-LIMIT, LIMIT)
+        return z.asinh() if self.kind == "robust" else z

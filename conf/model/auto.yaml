@@ -1,5 +1,6 @@
+# What to use for each kind of data. Small images are at most 64 pixels a side.
 name: auto
-grey: knn
-colour: mahalanobis
+grey: {name: ensemble, members: [mixture, knn]}
+colour: {name: mahalanobis, shrinkage: 1.0}
 photo: patch_knn
-table: knn
+table: {name: ensemble, members: [hull, local_knn]}

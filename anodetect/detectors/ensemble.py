@@ -1,0 +1,56 @@
+"""Several detectors as one."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from anodetect.data.source import Samples
+from anodetect.data.splits import hold_out
+from anodetect.detectors.base import Detector, Train
+from anodetect.features import Features
+
+
+class Ensemble(Detector):
+    """A weighted geometric mean of its members' scores.
+
+    Members learn from the training split less a `share` of it. On that share, the logarithm of each member's score
+    is standardised, so that each has the same say. The calibration split plays no part, so the guarantee stands.
+    """
+
+    zero: Tensor
+    unit: Tensor
+    mean: Tensor
+    weight: Tensor
+
+    def __init__(self, features: Features, members: list[Detector], share: float, most_held_out: int) -> None:
+        super().__init__(features)
+        self.members: Any = nn.ModuleList(members)
+        self.share, self.most_held_out = share, most_held_out
+        for name in ("zero", "unit", "mean", "weight"):
+            self.register_buffer(name, torch.zeros(len(members), dtype=torch.float64))
+
+    def fit(self, samples: Samples, train: Train) -> None:
+        rng = np.random.default_rng(torch.initial_seed())
+        held = hold_out(len(samples), samples.groups, max(self.share, 3 / len(samples)), self.most_held_out, rng)
+        rest = samples[~held]
+        for member in self.members:
+            member.fit(rest, train)
+            self.to(samples.device)
+        scores = torch.cat([self._member_scores(x) for x in samples[held].batches("Weighting")])
+        self.zero = scores.amin(0).clamp(max=0)
+        self.unit = 0.1 * (scores - self.zero).mean(0) + 1e-12
+        deviation, self.mean = torch.std_mean(self._logarithms(scores), 0, correction=0)
+        self.weight = (inverse := 1 / deviation.clamp(min=0.01)) / inverse.sum()
+
+    def _member_scores(self, x: Tensor) -> Tensor:
+        z = {features: features(x) for features in {member.features for member in self.members}}
+        return torch.stack([member.score(member.scaler(z[member.features])).double() for member in self.members], 1)
+
+    def _logarithms(self, scores: Tensor) -> Tensor:
+        """Like the logarithm, but defined at zero and below."""
+        return ((scores - self.zero) / self.unit).asinh()
+
+    def score(self, z: Tensor) -> Tensor:
+        return ((self._logarithms(self._member_scores(z)) - self.mean) @ self.weight).exp()

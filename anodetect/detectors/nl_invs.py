@@ -1,0 +1,102 @@
+"""Non-linear invariants."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from anodetect.detectors.base import Schedule, Trained, in_chunks
+from anodetect.detectors.gaussian import Gaussian, principal_axes
+from anodetect.detectors.neighbours import Bank
+from anodetect.detectors.vpn import VolumePreservingNetwork
+from anodetect.errors import AnodetectError
+from anodetect.features import Features
+
+MOST_NEIGHBOURS = 50_000
+
+
+def count_invariants(variances: Tensor, share: float) -> int:
+    """How many of the smallest principal components together explain less than `share` of the variance; at least 1."""
+    return max(1, int((variances.cumsum(0) < share * variances.sum()).sum()))
+
+
+class NLInvs(Trained):
+    """K outputs of a volume-preserving network that stay near zero on normal data (Doorenbos et al.).
+
+    The loss is the squared invariants plus the error of reconstructing with them set to zero. The plain score is the
+    poster's equation 2. The default adds `knn_weight` times K times the distance to the 2 nearest training samples,
+    over its training mean, like the conference version.
+
+    The network starts as exact PCA. After training, the invariants are turned among themselves until they are
+    uncorrelated, as PCA's are; that changes neither loss.
+    """
+
+    mean: Tensor
+    axes: Tensor
+    spread: Tensor
+    count: Tensor
+    spacing: Tensor
+
+    def __init__(
+        self,
+        features: Features,
+        schedule: Schedule,
+        scaling: str,
+        score: str,
+        couplings: int,
+        hidden: list[int],
+        rotated: int,
+        variance_share: float,
+        invariants: int | None,
+        knn_weight: float,
+    ) -> None:
+        super().__init__(features, scaling, schedule)
+        if self.width < 2 or (invariants or 0) > self.width:
+            raise AnodetectError(f"nl_invs needs 2 or more features, and no fewer than model.invariants; there are {self.width}.")
+        self.variance_share, self.invariants = variance_share, invariants
+        self.knn_weight = knn_weight if score == "default" else 0
+        self.network = VolumePreservingNetwork(self.width, couplings, hidden, rotated)
+        self.errors, self.bank = Gaussian(shrinkage=0), Bank()
+        for name in ("mean", "axes", "spread", "count", "spacing"):
+            self.register_buffer(name, torch.zeros(()))
+
+    def _principal(self, z: Tensor) -> Tensor:
+        return (z.flatten(1) - self.mean) / self.spread @ self.axes
+
+    def before_training(self, z: Tensor) -> Tensor:
+        mean, variances, axes = principal_axes(z.flatten(1))
+        self.mean, self.axes, self.spread = mean.float(), axes.float(), variances.mean().sqrt().float().clamp(min=1e-12)
+        self.k = self.invariants or count_invariants(variances, self.variance_share)
+        self.count = z.new_tensor(self.k)
+        return self._principal(z)
+
+    def loss(self, z: Tensor) -> Tensor:
+        rotations = self.network.rotations()
+        invariants, free = self.network(z, rotations).split([self.k, self.width - self.k], 1)
+        restored = self.network.inverse(F.pad(free, (self.k, 0)), rotations)
+        return (invariants.square().sum() + F.mse_loss(restored, z, reduction="sum")) / len(z)
+
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1.0, foreach=True)  # against heavy tails
+
+    def after_training(self, z: Tensor) -> None:
+        self.errors.fit(in_chunks(self.embed, z, 4096)[:, : self.k], floor=1e-8)
+        if self.knn_weight:
+            z = z[torch.randperm(len(z))[:MOST_NEIGHBOURS]]
+            self.bank.fit(z, copies=3)
+            self.spacing = self.bank.search(z[:1000], 3)[0][:, 1:].mean() + 1e-12
+
+    def embed(self, z: Tensor) -> Tensor:
+        """The invariants come first."""
+        return self.network(self._principal(z))
+
+    def explain(self, z: Tensor) -> Tensor:
+        k = int(self.count)
+        restored = self.network.inverse(F.pad(self.embed(z)[:, k:], (k, 0)))
+        return z - (restored @ self.axes.T * self.spread + self.mean).view_as(z)
+
+    def score(self, z: Tensor) -> Tensor:
+        k = int(self.count)
+        score = self.errors(self.embed(z)[:, :k])
+        return score + self.knn_weight * k * self.bank.search(z, 2)[0].mean(1) / self.spacing if self.knn_weight else score

@@ -1,0 +1,79 @@
+"""Nearest neighbours of image patches."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from anodetect.data.source import Samples
+from anodetect.detectors.base import Detector, Train
+from anodetect.detectors.gaussian import principal_axes
+from anodetect.detectors.hull import hull_distance
+from anodetect.detectors.neighbours import Bank
+from anodetect.features import Features
+
+WHITENING = 0.125
+"""Principal axes are divided by this power of their variance. Full whitening would be 0.5."""
+
+
+def patches_of(z: Tensor) -> Tensor:
+    return z.permute(0, 2, 3, 1).flatten(0, 2)
+
+
+class PatchKNN(Detector):
+    """Compares each patch of pretrained features with a memory bank of normal patches, as PatchCore does.
+
+    The bank is a uniform sample of `most` patches, kept while streaming, in place of PatchCore's slow coreset. It is
+    reduced to `components` principal axes, and neighbours are sought along the first `search_components`. A patch
+    scores its distance to the affine hull of its k neighbours. The image's score is the maximum of the blurred heat
+    map, so a region exceeds the calibrated threshold exactly when the image is flagged.
+    """
+
+    mean: Tensor
+    axes: Tensor
+    points: Tensor
+
+    def __init__(
+        self, features: Features, most: int, components: int, search_components: int, k: int, ridge: float, blur: float
+    ) -> None:
+        super().__init__(features)
+        self.bank_size, self.components, self.search_components = most, components, search_components
+        self.k, self.ridge, self.blur, self.bank = k, ridge, blur, Bank()
+        for name in ("mean", "axes", "points"):
+            self.register_buffer(name, torch.zeros(0))
+
+    def fit(self, samples: Samples, train: Train) -> None:
+        self.features.fit(samples)
+        total = len(samples) * self.shape[1] * self.shape[2]
+        rng = np.random.default_rng(torch.initial_seed())
+        chosen = torch.from_numpy(rng.choice(total, min(total, self.bank_size), replace=False))
+        kept, seen = [], 0
+        for x in samples.batches("Features"):
+            patches = patches_of(self.features(x))
+            kept.append(patches[chosen[(seen <= chosen) & (chosen < seen + len(patches))] - seen])
+            seen += len(patches)
+        self.learn(torch.cat(kept), train)
+
+    def learn(self, z: Tensor, train: Train) -> None:
+        mean, variances, axes = principal_axes(z)
+        variances, axes = variances.flip(0)[: self.components], axes.flip(1)[:, : self.components]
+        self.mean, self.axes = mean.float(), (axes / (variances + 0.01 * variances.mean() + 1e-12) ** WHITENING).float()
+        points = (z - self.mean) @ self.axes
+        self.points = points[self.bank.fit(points[:, : self.search_components])]
+
+    def _heat(self, z: Tensor) -> Tensor:
+        """Of one image at a time: rounding that varied with the batch could change a patch's neighbours."""
+        queries = (patches_of(z) - self.mean) @ self.axes
+        _, neighbours = self.bank.search(queries[:, : self.search_components], self.k)
+        steps = torch.arange(self.shape[1]).to(z)
+        blur = (-((steps[:, None] - steps) ** 2) / (2 * self.blur**2)).softmax(1)
+        return blur @ hull_distance(queries, self.points, neighbours, self.ridge).view(self.shape[1:]) @ blur.T
+
+    def assess(self, z: Tensor) -> dict[str, Tensor]:
+        heat = torch.stack([self._heat(image) for image in z.split(1)])
+        return {"score": heat.amax((1, 2)), "heat": heat}
+
+    def score(self, z: Tensor) -> Tensor:
+        return self.assess(z)["score"]
+
+    def explain(self, z: Tensor) -> Tensor:
+        return self.assess(z)["heat"]

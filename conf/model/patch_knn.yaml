@@ -1,0 +1,12 @@
+name: patch_knn
+most: 12000  # patches in the memory bank
+components: 384
+search_components: 96
+k: 10
+ridge: 0.1
+blur: 0.5  # in patches
+takes: patches
+default_features:
+  grey: {name: dinov2, size: 112}
+  colour: {name: dinov2, size: 112}
+  photo: {name: dinov2, size: 224}
