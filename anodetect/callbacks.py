@@ -62,7 +62,9 @@ class ConformalEvaluation(Callback):
         if len(samples) and assessment.heat is not None:
             heat = assessment.heat[scored].astype(np.float64)
             for i in np.flatnonzero(flagged):
-                region = calibration.alarming(heat[i], self.guarantee, decision.cut[i], None if strata is None else strata[i])
+                region = calibration.alarming(
+                    heat[i], self.guarantee, decision.cut[i], None if strata is None else strata[i]
+                )
                 marked[int(samples.indices[i])] = heat[i], region
             extra["pixel_auroc"] = _pixel_auroc(samples, heat)
         numbers = {

@@ -38,7 +38,9 @@ def read(path: Path) -> dict[str, Any]:
     if content.get("format") != FORMAT:
         raise damaged(path)
     if newer:
-        raise AnodetectError(f"{path} has format version {content['version']}, newer than {VERSION}. Upgrade anodetect.")
+        raise AnodetectError(
+            f"{path} has format version {content['version']}, newer than {VERSION}. Upgrade anodetect."
+        )
     return content
 
 

@@ -27,7 +27,9 @@ def fit_and_calibrate(data: DataModule, config: dict[str, Any], logger: Logger |
         assert source.strata is not None
         names, classes = np.unique(source.strata[train.indices], return_inverse=True)
         spec["classes"] = {"features": vector_features(config, source.form.kind), "names": names.tolist()}
-    log.info(f"{describe(config, spec['detector'], source.form.kind)}: {len(train)} to train, {len(data.calibration)} to calibrate.")
+    log.info(
+        f"{describe(config, spec['detector'], source.form.kind)}: {len(train)} to train, {len(data.calibration)} to calibrate."
+    )
 
     gpus = [device] if device.type == "cuda" else []
     with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(gpus):
@@ -46,7 +48,9 @@ def fit_and_calibrate(data: DataModule, config: dict[str, Any], logger: Logger |
     n = min(calibration.sizes.values())
     unit = "samples" if calibration.groups is None else "groups"
     where = "" if calibration.strata is None else " in the smallest stratum"
-    log.info(f"With {n} calibration {unit}{where}, the smallest usable alpha is {smallest_alpha(n, config['confidence']):g}.")
+    log.info(
+        f"With {n} calibration {unit}{where}, the smallest usable alpha is {smallest_alpha(n, config['confidence']):g}."
+    )
     keys = {key: config["data"].get(key) for key in ("group", "stratum", "label", "normal")}
     return Model(scorer, calibration, data.guarantee, keys | ({"group": None} if keys["group"] == "none" else {}))
 

@@ -70,7 +70,9 @@ class Curves(Callback):
                     trainer.fit(detector.train(), batches)
         detector.to(self.device).eval().zero_grad()  # Lightning leaves it on the CPU
 
-    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
+    ) -> None:
         self.step += 1
         self.bar.update()
         for name, loss in outputs.items():

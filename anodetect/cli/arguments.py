@@ -88,7 +88,11 @@ class Arguments:
 
 
 def output_folder(out: Any) -> Path:
-    return Path(str(out)).expanduser() if out else Path("outputs", f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{uuid.uuid4().hex[:4]}")
+    return (
+        Path(str(out)).expanduser()
+        if out
+        else Path("outputs", f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{uuid.uuid4().hex[:4]}")
+    )
 
 
 def explain(error: BaseException) -> str | None:

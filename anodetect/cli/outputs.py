@@ -65,7 +65,9 @@ def write_samples(folder: Path, model: Model, test: Samples, evaluation: Evaluat
         small = [reshape(x.cpu(), shrunk(form.shape, THUMBNAIL_SIDE)) for x in test[shown].batches("Samples")]
         arrays["thumbnails"] = (255 * torch.cat(small)).round().byte()
     if isinstance(form, TableForm) and len(form.columns) == form.shape[0] == 2 and arrays["explanations"] is not None:
-        arrays["points"] = test.source.batch(test.indices[embedded]).cpu() + torch.tensor([c.median for c in form.columns])
+        arrays["points"] = test.source.batch(test.indices[embedded]).cpu() + torch.tensor(
+            [c.median for c in form.columns]
+        )
         residuals = _applied(detector, "explain", test[embedded])
         arrays["reconstructed_points"] = arrays["points"] - residuals * detector.scaler.scale.cpu()
     with atomic(folder / "samples.npz") as temporary:

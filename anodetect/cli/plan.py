@@ -107,7 +107,9 @@ def make_plan(arguments: Arguments) -> Plan:
                 raise AnodetectError(f"The sweep has more than {MOST_JOBS:,} jobs. Split it up.")
     if not jobs:
         raise AnodetectError("The sweep is empty: one of its ranges has no values.")
-    plan = Plan(output_folder(jobs[0]["out"]), is_sweep, [a.key_or_group for a in axes.values()], jobs, base.hydra.launcher)
+    plan = Plan(
+        output_folder(jobs[0]["out"]), is_sweep, [a.key_or_group for a in axes.values()], jobs, base.hydra.launcher
+    )
     _require_free(plan)
     return plan
 
@@ -131,5 +133,7 @@ def _require_free(plan: Plan) -> None:
         seen.add(folder)
         path = config["data"].get("path")
         if path and plan.out.resolve().is_relative_to(path):
-            raise AnodetectError(f"out={plan.out} lies inside data.path, where its files would be read as data. Move it.")
+            raise AnodetectError(
+                f"out={plan.out} lies inside data.path, where its files would be read as data. Move it."
+            )
         folder.require_free_for(config, content_of(path) if folder.finished else None)

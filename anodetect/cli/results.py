@@ -16,11 +16,15 @@ def announce(folder: RunFolder) -> int:
     log.info(f"The files are in {folder.path}")
     how_to_sync(folder.path)
     if metrics["n_unscored"]:
-        log.error(f"error: {metrics['n_unscored']} could not be scored: see the error column of {folder.path / 'scores.csv'}")
+        log.error(
+            f"error: {metrics['n_unscored']} could not be scored: see the error column of {folder.path / 'scores.csv'}"
+        )
     return int(metrics["n_unscored"] > 0)
 
 
 def how_to_sync(out: Path) -> None:
     for pattern in ("wandb/offline-run-*", "*/wandb/offline-run-*"):
         if any(out.glob(pattern)):
-            return log.info(f"W&B ran offline. To upload: wandb login && wandb sync {shlex.quote(str(out))}{os.sep}{pattern}")
+            return log.info(
+                f"W&B ran offline. To upload: wandb login && wandb sync {shlex.quote(str(out))}{os.sep}{pattern}"
+            )

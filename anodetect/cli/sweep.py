@@ -142,5 +142,7 @@ def _summarise(plan: Plan, folders: list[RunFolder]) -> int:
     for error, names in failed.items():
         log.error(f"error: {', '.join(names)} failed: {error}")
     if left := sum(not folder.finished for folder in folders):
-        log.error(f"{left} of {len(folders)} runs are unfinished. The same command with out={plan.out} does only those.")
+        log.error(
+            f"{left} of {len(folders)} runs are unfinished. The same command with out={plan.out} does only those."
+        )
     return int(bool(failed or left))

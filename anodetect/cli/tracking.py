@@ -73,7 +73,13 @@ def _wandb(config: dict[str, Any], folder: Path, out: Path) -> Iterator[Tracker]
     options, source = config["logger"], config.get("data", {}).get("source", "folder")
     private = source in OWN_DATA and not options["share_data"]
     # W&B would record the command line, the console, the host and the git state, all of which can name the user's files.
-    unseen = {"x_disable_meta": True, "x_disable_machine_info": True, "disable_git": True, "disable_code": True, "host": ""}
+    unseen = {
+        "x_disable_meta": True,
+        "x_disable_machine_info": True,
+        "disable_git": True,
+        "disable_code": True,
+        "host": "",
+    }
     settings = wandb.Settings(
         console="off", x_save_requirements=False, x_disable_stats=True, **({} if options["share_data"] else unseen)
     )
@@ -85,7 +91,9 @@ def _wandb(config: dict[str, Any], folder: Path, out: Path) -> Iterator[Tracker]
             project=options["project"],
             entity=options["entity"],
             group="sweep-" + hashlib.sha256(os.fsencode(out.resolve())).hexdigest()[:8],
-            name=f"{config.get('model', {}).get('name', 'evaluate')}-{source}" if private or folder == out else folder.name,
+            name=f"{config.get('model', {}).get('name', 'evaluate')}-{source}"
+            if private or folder == out
+            else folder.name,
             config=shareable(config, private),
             settings=settings,
             reinit="create_new",

@@ -63,5 +63,7 @@ def _sweep(arguments: Arguments, plan: Plan) -> int:
         return sweep.run_job(checked(plain(config)), shipped, HydraConfig.get().job.num)
 
     typed = [argument for argument in sys.argv[1:] if not argument.startswith("out=")]
-    log.info(f"{len(plan.jobs)} runs. If they are interrupted, this finishes the rest:\n  {command([*typed, f'out={plan.out}'])}")
+    log.info(
+        f"{len(plan.jobs)} runs. If they are interrupted, this finishes the rest:\n  {command([*typed, f'out={plan.out}'])}"
+    )
     return sweep.run(plan, lambda extra: arguments.run_hydra("train", task, [f"++out={quoted(str(plan.out))}", *extra]))

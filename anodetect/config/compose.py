@@ -64,7 +64,9 @@ def unknown_key(key: str, config: dict[str, Any]) -> AnodetectError:
 def plain(config: DictConfig) -> dict[str, Any]:
     """The job's part of a config, resolved into plain values."""
     try:
-        job: Any = OmegaConf.to_container(OmegaConf.masked_copy(config, [k for k in config if k != "hydra"]), resolve=True)  # type: ignore[misc]
+        job: Any = OmegaConf.to_container(
+            OmegaConf.masked_copy(config, [k for k in config if k != "hydra"]), resolve=True
+        )  # type: ignore[misc]
     except OmegaConfBaseException as error:
         raise AnodetectError(one_line(error)) from None
     return job
@@ -90,7 +92,9 @@ def defaults(**groups: str | None) -> dict[str, Any]:
     """The training config with these options chosen."""
     for group, option in groups.items():
         if option is not None and not re.fullmatch(r"[\w/-]+", str(option), re.ASCII):
-            raise AnodetectError(f"There is no {group} {option!r}. {choices(option, loader().get_group_options(group))}")
+            raise AnodetectError(
+                f"There is no {group} {option!r}. {choices(option, loader().get_group_options(group))}"
+            )
     return copy.deepcopy(_defaults(*(f"{group}={option}" for group, option in groups.items() if option is not None)))
 
 

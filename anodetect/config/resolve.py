@@ -67,4 +67,8 @@ def _words(spec: dict[str, Any]) -> str:
 
 
 def describe(config: dict[str, Any], spec: dict[str, Any], kind: str) -> str:
-    return f"For {KINDS[kind]}, auto chose {_words(spec)}" if config["model"]["name"] == "auto" else f"Fitting {_words(spec)}"
+    return (
+        f"For {KINDS[kind]}, auto chose {_words(spec)}"
+        if config["model"]["name"] == "auto"
+        else f"Fitting {_words(spec)}"
+    )

@@ -63,7 +63,9 @@ class ImageArray(Source):
         return x
 
     def find_copies(self, indices: np.ndarray) -> np.ndarray | None:
-        return find_copies(map(self._read, self._chunks(indices)), len(indices), max(self.images.shape[2:]) > SMALL_SIDE)
+        return find_copies(
+            map(self._read, self._chunks(indices)), len(indices), max(self.images.shape[2:]) > SMALL_SIDE
+        )
 
     def to(self, device: torch.device) -> None:
         self.images = self.images.to(device)

@@ -80,7 +80,9 @@ def numbers(cells: pd.Series, mark: str) -> tuple[np.ndarray, np.ndarray]:
         values = pd.to_numeric(cells.mask(text), errors="coerce").to_numpy(np.float64, na_value=np.nan, copy=True)
         values[text] = _parsed(cells[text].astype("str"), mark)
     else:
-        values = cells.to_numpy(np.float64, na_value=np.nan) if is_numeric(cells) else _parsed(cells.astype("str"), mark)
+        values = (
+            cells.to_numpy(np.float64, na_value=np.nan) if is_numeric(cells) else _parsed(cells.astype("str"), mark)
+        )
     wrong = np.isinf(values)
     if len(missing := np.flatnonzero(np.isnan(values))):
         wrong[missing] = ~is_empty(cells.iloc[missing])

@@ -19,7 +19,11 @@ IDX_FILES = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("
 TORCHVISION = {
     "mnist": ("MNIST", "MNIST/raw", IDX_FILES),
     "fashion_mnist": ("FashionMNIST", "FashionMNIST/raw", IDX_FILES),
-    "cifar10": ("CIFAR10", "cifar-10-batches-py", [*(f"data_batch_{i + 1}" for i in range(5)), "test_batch", "batches.meta"]),
+    "cifar10": (
+        "CIFAR10",
+        "cifar-10-batches-py",
+        [*(f"data_batch_{i + 1}" for i in range(5)), "test_batch", "batches.meta"],
+    ),
 }
 DATAVERSE = "https://dataverse.harvard.edu/api/access/datafile/:persistentId?persistentId=doi:10.7910/DVN/OPQMVF/{}&format=original"
 GOLDSTEIN = {
@@ -80,7 +84,9 @@ def _verified(path: Path, name: str) -> Path:
         lines = path.read_bytes().splitlines() or [b""]
         intact = (len(lines), lines[-1].count(b",") + 1, sum(b'"o"' in line for line in lines)) == SPEECH
     if not intact:
-        raise AnodetectError(f"{path} is not the published table: its checksum differs. Delete it to download it again.")
+        raise AnodetectError(
+            f"{path} is not the published table: its checksum differs. Delete it to download it again."
+        )
     return path
 
 

@@ -36,7 +36,9 @@ class ImageFiles(Source):
         files = [file for folder in folders for file in files_under(folder) if file.suffix.lower() in SUFFIXES]
         if not files:
             raise AnodetectError(f"{root} holds no images. Give a folder of PNG, JPEG, TIFF, BMP or WebP files.")
-        return cls(str(root), files, [file.as_posix()[len(root.as_posix()) :].lstrip("/") for file in files], photo_size)
+        return cls(
+            str(root), files, [file.as_posix()[len(root.as_posix()) :].lstrip("/") for file in files], photo_size
+        )
 
     def read(self, index: int) -> Tensor:
         """The image at full size; black if it is broken."""
@@ -145,7 +147,9 @@ def training_folder(path: Path, photo_size: int) -> ImageFiles:
 def class_folders(path: Path, photo_size: int) -> ImageFiles:
     root = _folder(path)
     if not ((root / "train").is_dir() and (root / "test").is_dir()):
-        raise AnodetectError(f"{path} needs train/<class>/ and test/<class>/. For normal images alone, use data=folder.")
+        raise AnodetectError(
+            f"{path} needs train/<class>/ and test/<class>/. For normal images alone, use data=folder."
+        )
     source = ImageFiles.under(root, [root / "train", root / "test"], photo_size)
     source.label_by_folder(1)
     return source

@@ -47,7 +47,9 @@ def _in_memory(x: Any, name: str, photo_size: int = 0, columns: Any = None, form
     try:
         array = np.asarray(x)
     except ValueError:
-        raise AnodetectError(f"The samples of {name} differ in shape. Give one array, or a list of PIL images.") from None
+        raise AnodetectError(
+            f"The samples of {name} differ in shape. Give one array, or a list of PIL images."
+        ) from None
     if array.dtype.names:
         return Table(name, pd.DataFrame(array), columns)
     if form is not None and _is_one_sample(array.shape, form):
@@ -72,7 +74,11 @@ def source_of(x: Any, photo_size: int, columns: Any = None) -> Source:
     """The user's normal samples."""
     if is_path(x) and (path := existing(x)).is_dir():
         return folder.training_folder(path, photo_size)
-    source = _in_memory(read_table(path), str(x), photo_size, columns) if is_path(x) else _in_memory(x, "The data", photo_size, columns)
+    source = (
+        _in_memory(read_table(path), str(x), photo_size, columns)
+        if is_path(x)
+        else _in_memory(x, "The data", photo_size, columns)
+    )
     source.is_anomaly[:] = 0
     return source
 
@@ -99,7 +105,9 @@ def annotation(source: Source, value: Any, key: str, feature: bool = False) -> n
         return source.labels(value, key, feature)
     if isinstance(source, folder.ImageFiles) and (key == "data.group" or value == "subfolder"):
         return source.matches(str(value)) if key == "data.group" else source.subfolders(key)
-    raise AnodetectError(f"{key}={value} means nothing for {source.name}: a table has columns, a folder has 'subfolder'.")
+    raise AnodetectError(
+        f"{key}={value} means nothing for {source.name}: a table has columns, a folder has 'subfolder'."
+    )
 
 
 def annotate(source: Source, data: dict[str, Any], seed: int) -> None:

@@ -146,7 +146,9 @@ class Table(Source):
                     "Without names on both sides, they must be the same columns in the same order."
                 )
         if missing := [name for name in wanted if name not in self.frame]:
-            raise AnodetectError(f"{self.name} lacks the column {listed(missing)}; it has {listed(have)}. Add or rename it.")
+            raise AnodetectError(
+                f"{self.name} lacks the column {listed(missing)}; it has {listed(have)}. Add or rename it."
+            )
 
     def conform(self, form: TableForm) -> None:
         self._match(form)
@@ -169,7 +171,9 @@ class Table(Source):
         wrong = wrong | (np.abs(values) > LARGEST)
         expected = "a time such as 2024-01-31 14:00" if column.type == "time" else f"a number up to {LARGEST:g}"
         for row in np.flatnonzero(wrong).tolist():
-            cause = f"{str(raw.iloc[row])[:60]!r} in column {column.name!r} is not {expected}; correct or empty the cell"
+            cause = (
+                f"{str(raw.iloc[row])[:60]!r} in column {column.name!r} is not {expected}; correct or empty the cell"
+            )
             self.errors.setdefault(row, f"{self._where(row)}: {cause}")
         empty = np.isnan(values)
         # Subtracted in double precision, or large values with small differences would be lost.

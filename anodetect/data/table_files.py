@@ -79,7 +79,12 @@ def _is_header(row: Sequence[Any], below: Sequence[Sequence[Any]]) -> bool:
     def counts_up(cells: Sequence[Any]) -> bool:
         numbers = [int(cell) for cell in _filled(cells) if cell.isdecimal()]
         steps = set(np.diff(numbers).tolist())
-        return len(numbers) == len(_filled(cells)) and len(steps) == 1 and (numbers[0] == 0 or len(numbers) > 3) and min(steps) > 0
+        return (
+            len(numbers) == len(_filled(cells))
+            and len(steps) == 1
+            and (numbers[0] == 0 or len(numbers) > 3)
+            and min(steps) > 0
+        )
 
     return counts_up(row) and not any(map(counts_up, below))
 
@@ -138,8 +143,12 @@ def _read_text(path: Path) -> pd.DataFrame:
         table = pyarrow.csv.read_csv(
             path,
             pyarrow.csv.ReadOptions(skip_rows=start, column_names=names, use_threads=False, block_size=2**24),
-            pyarrow.csv.ParseOptions(separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), null_values=["", " "], strings_can_be_null=True),
+            pyarrow.csv.ParseOptions(
+                separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), null_values=["", " "], strings_can_be_null=True
+            ),
         )
     except pa.ArrowInvalid:
         if not ragged or not ragged[-1].text.strip(f" {separator}\x1a"):

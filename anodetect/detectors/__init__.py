@@ -38,9 +38,14 @@ def build(spec: dict[str, Any], shape: tuple[int, ...], shared: dict[str, Featur
     """An untrained detector for input of this shape, from a name, plain arguments and those of its features."""
     arguments, shared = dict(spec), {} if shared is None else shared
     if (name := arguments.pop("name")) not in registered():
-        raise AnodetectError(f"No detector {name!r} is installed, only {listed(registered(), 24)}. Install its package.")
+        raise AnodetectError(
+            f"No detector {name!r} is installed, only {listed(registered(), 24)}. Install its package."
+        )
     if "members" in arguments:  # each has its own features, so the ensemble passes raw input on
-        arguments |= {"features": Raw(shape, max(shape)), "members": [build(m, shape, shared) for m in arguments["members"]]}
+        arguments |= {
+            "features": Raw(shape, max(shape)),
+            "members": [build(m, shape, shared) for m in arguments["members"]],
+        }
     else:
         arguments["features"] = build_features(arguments["features"], shape, shared)
     detector = registered()[name].load()

@@ -74,9 +74,9 @@ class Schedule:
 class Batches:
     """Shuffled batches of equal size, indexed whole from one tensor."""
 
-    def __init__(self, z: Tensor, schedule: Schedule) -> None:
+    def __init__(self, z: Tensor, schedule: Schedule, share: float = 1.0) -> None:
         self.z, self.size = z, min(schedule.batch_size, len(z))
-        self.steps = min(schedule.steps, schedule.epochs * math.ceil(len(z) / self.size))
+        self.steps = round(share * min(schedule.steps, schedule.epochs * math.ceil(len(z) / self.size)))
 
     def __len__(self) -> int:
         return self.steps
@@ -106,10 +106,14 @@ class Trained(Detector):
     def after_training(self, z: Tensor) -> None:
         """Fix whatever else the score needs."""
 
-    def learn(self, z: Tensor, train: Train) -> None:
-        batches = Batches(self.before_training(z), self.schedule)
+    def optimise(self, z: Tensor, train: Train, share: float = 1.0) -> None:
+        """Spend this share of the steps, with new optimisers. `self.steps` is their number."""
+        batches = Batches(z, self.schedule, share)
         self.steps = len(batches)
         train(self, batches)
+
+    def learn(self, z: Tensor, train: Train) -> None:
+        self.optimise(self.before_training(z), train)
         self.after_training(z)
 
     def training_step(self, z: Tensor) -> Any:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from anodetect.detectors import networks
-from anodetect.detectors.base import Schedule, Trained, in_chunks
+from anodetect.detectors.base import Schedule, Train, Trained, in_chunks
 from anodetect.detectors.gaussian import Gaussian
 from anodetect.errors import AnodetectError
 from anodetect.features import Features
@@ -56,23 +56,20 @@ class DeepSVDD(Trained):
     def embed(self, z: Tensor) -> Tensor:
         return self.network(self._normalised(z))
 
-    @torch.no_grad()
-    def _place_centre(self) -> None:
-        mean = in_chunks(self.embed, self.subset).mean(0)
+    def learn(self, z: Tensor, train: Train) -> None:
+        subset = z[torch.randperm(len(z))[:MOST_EMBEDDED]]
+        self.is_autoencoder = True
+        self.optimise(z, train, self.pretraining)
+        mean = in_chunks(self.embed, subset).mean(0)
         self.centre = torch.where(mean < 0, -1, 1) * mean.abs().clamp(min=CENTRE_MARGIN)
-
-    def before_training(self, z: Tensor) -> Tensor:
-        self.subset = z[torch.randperm(len(z))[:MOST_EMBEDDED]]
-        self._place_centre()
-        return z
+        self.is_autoencoder = False
+        self.optimise(z, train, 1 - self.pretraining)
+        self.after_training(subset)
 
     def loss(self, z: Tensor) -> Tensor:
-        switch = int(self.pretraining * self.steps)
-        if self.global_step < switch:
+        if self.is_autoencoder:
             normalised = self._normalised(z)
             return F.mse_loss(self.decoder(self.network(normalised)), normalised)
-        if self.global_step == switch:
-            self._place_centre()
         distances = (self.embed(z) - self.centre).square().sum(1)
         if self.objective == "one_class":
             return distances.mean()
@@ -80,8 +77,7 @@ class DeepSVDD(Trained):
         return radius + (distances - radius).relu().mean() / self.nu
 
     def after_training(self, z: Tensor) -> None:
-        embedded = in_chunks(self.embed, self.subset)
-        del self.subset
+        embedded = in_chunks(self.embed, z)
         if embedded.var(0).sum() <= 1e-10 * self.centre.square().sum():
             raise AnodetectError(
                 "Deep SVDD has collapsed: all training samples map to one point. Check that the data varies, and lower "

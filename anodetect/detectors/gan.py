@@ -22,7 +22,9 @@ class GAN(Trained):
     offset: Tensor
     feature_scale: Tensor
 
-    def __init__(self, features: Features, schedule: Schedule, channels: list[int], latent: int, feature_weight: float) -> None:
+    def __init__(
+        self, features: Features, schedule: Schedule, channels: list[int], latent: int, feature_weight: float
+    ) -> None:
         super().__init__(features, "none", schedule)
         self.automatic_optimization = False
         self.latent, self.feature_weight = latent, feature_weight
@@ -67,8 +69,12 @@ class GAN(Trained):
         share = min(1.0, 2 * (1 - done))
         fakes = self.generate(torch.randn(len(images), self.latent, device=images.device))
         real, fake = self.discriminator(torch.cat([images, fakes.detach()])).chunk(2)
-        losses = {"discriminator": self.descend(0, self.discriminator, (F.softplus(-real) + F.softplus(fake)).mean(), share)}
-        return losses | {"generator": self.descend(1, self.generator, F.softplus(-self.discriminator(fakes)).mean(), share)}
+        losses = {
+            "discriminator": self.descend(0, self.discriminator, (F.softplus(-real) + F.softplus(fake)).mean(), share)
+        }
+        return losses | {
+            "generator": self.descend(1, self.generator, F.softplus(-self.discriminator(fakes)).mean(), share)
+        }
 
     def training_step(self, z: Tensor, step: int) -> dict[str, Tensor]:  # type: ignore[override]
         return self.adversarial_step(z, step / self.steps)

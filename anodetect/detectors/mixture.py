@@ -36,14 +36,20 @@ class Gaussians(nn.Module):
 
     def fit(self, z: Tensor, cluster: Tensor, ridge: Tensor) -> None:
         sizes, identity = cluster.bincount(), torch.eye(z.shape[1]).to(z)
-        parts = [part for part in z[cluster.argsort(stable=True)].split(sizes.tolist()) if len(part) >= min(FEWEST_MEMBERS, sizes.max())]
+        parts = [
+            part
+            for part in z[cluster.argsort(stable=True)].split(sizes.tolist())
+            if len(part) >= min(FEWEST_MEMBERS, sizes.max())
+        ]
         factors = torch.linalg.cholesky(torch.stack([part.T.cov(correction=0) + ridge * identity for part in parts]))
         self.means = torch.stack([part.mean(0) for part in parts])
         self.whiten = torch.linalg.solve_triangular(factors, identity, upper=False).mT.contiguous()
 
     def forward(self, z: Tensor) -> Tensor:
         def squares(chunk: Tensor) -> Tensor:
-            lengths = [((chunk - mean) @ whiten).norm(dim=1) for mean, whiten in zip(self.means, self.whiten, strict=True)]
+            lengths = [
+                ((chunk - mean) @ whiten).norm(dim=1) for mean, whiten in zip(self.means, self.whiten, strict=True)
+            ]
             return torch.stack(lengths, 1).square()
 
         return in_chunks(squares, z, 1024)
@@ -61,11 +67,20 @@ class Mixture(Detector):
     """
 
     def __init__(
-        self, features: Features, scaling: str, most: int, clusters: int, shrinkage: float, refinements: int, restarts: int
+        self,
+        features: Features,
+        scaling: str,
+        most: int,
+        clusters: int,
+        shrinkage: float,
+        refinements: int,
+        restarts: int,
     ) -> None:
         super().__init__(features, scaling, most)
         if self.width > MOST_FEATURES:
-            raise AnodetectError(f"model=mixture takes at most {MOST_FEATURES} features, not {self.width}. Use model=knn.")
+            raise AnodetectError(
+                f"model=mixture takes at most {MOST_FEATURES} features, not {self.width}. Use model=knn."
+            )
         self.clusters, self.shrinkage, self.refinements = clusters, shrinkage, refinements
         self.fits = nn.ModuleList(Gaussians() for _ in range(restarts))
 

@@ -62,7 +62,7 @@ class Bank(nn.Module):
 
     def search_centred(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         size = len(self)
-        rows = max(128, min(DISTANCES_AT_ONCE // len(self.points), DISTANCES_AT_ONCE // (k * queries.shape[1])))
+        rows = max(256, min(DISTANCES_AT_ONCE // len(self.points), DISTANCES_AT_ONCE // (k * queries.shape[1])))
         found = [self._search(chunk, min(k, size), min(k + SPARE, size), size) for chunk in queries.split(rows)]
         return torch.cat([distances for distances, _ in found]), torch.cat([indices for _, indices in found])
 

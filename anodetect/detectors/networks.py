@@ -20,7 +20,9 @@ def _halved(shape: tuple[int, ...], channels: list[int]) -> tuple[int, ...]:
     return channels[-1], *(ceil(side / 2 ** len(channels)) for side in shape[1:])
 
 
-def encoder(shape: tuple[int, ...], channels: list[int], hidden: list[int], out: int, bias: bool = True) -> nn.Sequential:
+def encoder(
+    shape: tuple[int, ...], channels: list[int], hidden: list[int], out: int, bias: bool = True
+) -> nn.Sequential:
     """A strided convolution for each of `channels` if the input is an image, then dense layers."""
     if len(shape) == 1 or not channels:
         return mlp([prod(shape), *hidden, out], bias)

@@ -53,7 +53,9 @@ class NLInvs(Trained):
     ) -> None:
         super().__init__(features, scaling, schedule)
         if self.width < 2 or (invariants or 0) > self.width:
-            raise AnodetectError(f"nl_invs needs 2 or more features, and no fewer than model.invariants; there are {self.width}.")
+            raise AnodetectError(
+                f"nl_invs needs 2 or more features, and no fewer than model.invariants; there are {self.width}."
+            )
         self.variance_share, self.invariants = variance_share, invariants
         self.knn_weight = knn_weight if score == "default" else 0
         self.network = VolumePreservingNetwork(self.width, couplings, hidden, rotated)
@@ -99,4 +101,6 @@ class NLInvs(Trained):
     def score(self, z: Tensor) -> Tensor:
         k = int(self.count)
         score = self.errors(self.embed(z)[:, :k])
-        return score + self.knn_weight * k * self.bank.search(z, 2)[0].mean(1) / self.spacing if self.knn_weight else score
+        return (
+            score + self.knn_weight * k * self.bank.search(z, 2)[0].mean(1) / self.spacing if self.knn_weight else score
+        )

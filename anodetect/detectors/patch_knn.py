@@ -22,7 +22,7 @@ def patches_of(z: Tensor) -> Tensor:
 class PatchKNN(Detector):
     """Compares each patch of pretrained features with a memory bank of normal patches, as PatchCore does.
 
-    The bank is a uniform sample of `most` patches, kept while streaming, in place of PatchCore's slow coreset. It is
+    The bank is a uniform sample of `most` patches of `most_images` images, kept while streaming, in place of PatchCore's slow coreset. It is
     reduced to `components` principal axes, and neighbours are sought along the first `search_components`. A patch
     scores its distance to the affine hull of its k neighbours. The image's score is the maximum of the blurred heat
     map, so a region exceeds the calibrated threshold exactly when the image is flagged.
@@ -33,9 +33,17 @@ class PatchKNN(Detector):
     points: Tensor
 
     def __init__(
-        self, features: Features, most: int, components: int, search_components: int, k: int, ridge: float, blur: float
+        self,
+        features: Features,
+        most: int,
+        most_images: int,
+        components: int,
+        search_components: int,
+        k: int,
+        ridge: float,
+        blur: float,
     ) -> None:
-        super().__init__(features)
+        super().__init__(features, most=most_images)
         self.bank_size, self.components, self.search_components = most, components, search_components
         self.k, self.ridge, self.blur, self.bank = k, ridge, blur, Bank()
         for name in ("mean", "axes", "points"):
@@ -43,6 +51,7 @@ class PatchKNN(Detector):
 
     def fit(self, samples: Samples, train: Train) -> None:
         self.features.fit(samples)
+        samples = samples.at_most(self.most or len(samples))
         total = len(samples) * self.shape[1] * self.shape[2]
         rng = np.random.default_rng(torch.initial_seed())
         chosen = torch.from_numpy(rng.choice(total, min(total, self.bank_size), replace=False))

@@ -51,7 +51,13 @@ class Pretrained(Features):
     low_precision: Tensor
 
     def __init__(
-        self, shape: tuple[int, ...], size: int, blocks: list[int] | None, weights: str | None, precision: str, cache: bool
+        self,
+        shape: tuple[int, ...],
+        size: int,
+        blocks: list[int] | None,
+        weights: str | None,
+        precision: str,
+        cache: bool,
     ) -> None:
         import timm
 
@@ -84,11 +90,15 @@ class Pretrained(Features):
 
     def learn(self, train: Samples) -> None:
         self.network.load_state_dict(_pretrained_state(self.architecture, self.weights, **self.options()), strict=False)
-        self.low_precision.fill_(has_fast_bfloat16(train.device) if self.precision == "auto" else self.precision == "bfloat16")
+        self.low_precision.fill_(
+            has_fast_bfloat16(train.device) if self.precision == "auto" else self.precision == "bfloat16"
+        )
         self.prepare()
 
     def prepare(self) -> None:
-        self.network.to(dtype=torch.bfloat16 if self.low_precision else torch.float32, memory_format=torch.channels_last)
+        self.network.to(
+            dtype=torch.bfloat16 if self.low_precision else torch.float32, memory_format=torch.channels_last
+        )
         for module in self.network.modules():
             if hasattr(module, "fused_attn"):  # on a CPU the fused kernel is twice as slow in bfloat16
                 module.fused_attn = not self.low_precision
@@ -117,7 +127,10 @@ class Pretrained(Features):
         if not self.blocks:
             return F.normalize(self.network(x).float())
         grids = self.network.forward_intermediates(x, indices=self.blocks, intermediates_only=True)
-        return torch.cat([F.normalize(F.adaptive_avg_pool2d(grid.float(), self.shape[1:])) for grid in grids], 1)
+        side = self.shape[1:]
+        grids = [grid if grid.shape[2:] == side else F.adaptive_avg_pool2d(grid, side) for grid in grids]
+        patches = [F.layer_norm(grid.permute(0, 2, 3, 1).float(), grid.shape[1:2]) for grid in grids]
+        return torch.cat(patches, 3).permute(0, 3, 1, 2) / self.shape[0] ** 0.5
 
 
 class ResNet18(Pretrained):

@@ -47,7 +47,9 @@ def save_plane_figure(run: Path) -> None:
     reconstruction.scatter(*points.T, s=4, label="data")
     reconstruction.scatter(*restored.T, s=4, label="invariant set to zero")
     reconstruction.legend()
-    for axes, title in zip(figure.axes, ("(a) Data", "(b) Invariant representation", "(c) Reconstruction"), strict=True):
+    for axes, title in zip(
+        figure.axes, ("(a) Data", "(b) Invariant representation", "(c) Reconstruction"), strict=True
+    ):
         axes.set_title(title)
         axes.set_aspect("equal", adjustable="datalim")
     with atomic(run / "figure.png") as temporary:

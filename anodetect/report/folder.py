@@ -18,7 +18,17 @@ from anodetect.files import write_text
 
 FORMAT = 1
 RESULTS = ("model.ckpt", "metrics.json", "scores.csv", "calibration.csv", "samples.npz", "heatmaps", "figure.png")
-LIBRARIES = ("anodetect", "torch", "torchvision", "lightning", "torchmetrics", "timm", "scikit-learn", "numpy", "hydra-core")
+LIBRARIES = (
+    "anodetect",
+    "torch",
+    "torchvision",
+    "lightning",
+    "torchmetrics",
+    "timm",
+    "scikit-learn",
+    "numpy",
+    "hydra-core",
+)
 WITHOUT_EFFECT = ("out", "logger", "trainer", "record")
 
 
@@ -55,7 +65,9 @@ class RunFolder:
         try:
             return dict(parse((self.path / name).read_text(encoding="utf-8")))
         except (OSError, ValueError, TypeError, yaml.YAMLError):
-            raise AnodetectError(f"{self.path / name} is missing or damaged. Give the folder of a finished run.") from None
+            raise AnodetectError(
+                f"{self.path / name} is missing or damaged. Give the folder of a finished run."
+            ) from None
 
     def config(self) -> dict[str, Any]:
         config = self._read("config.yaml", lambda text: yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
@@ -77,7 +89,9 @@ class RunFolder:
             return
         stored = self.config()
         if ("run" in stored) != ("run" in config):
-            raise AnodetectError(f"{self.path} holds {'an evaluation' if 'run' in stored else 'a training run'}. {advice}")
+            raise AnodetectError(
+                f"{self.path} holds {'an evaluation' if 'run' in stored else 'a training run'}. {advice}"
+            )
         if self.finished:
             old, new = (flattened({k: v for k, v in c.items() if k not in WITHOUT_EFFECT}) for c in (stored, config))
             if changed := [key for key in new if key in old and old[key] != new[key]]:
@@ -106,7 +120,9 @@ class RunFolder:
         return FileLock(self.path / ".lock", blocking=blocking)
 
     def finish(self, metrics: dict[str, Any]) -> None:
-        write_text(self.path / "metrics.json", json.dumps(metrics, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+        write_text(
+            self.path / "metrics.json", json.dumps(metrics, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+        )
 
     def fail(self, message: str) -> None:
         write_text(self.path / "error.txt", message + "\n")

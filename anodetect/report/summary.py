@@ -29,7 +29,9 @@ def summary(root: Path) -> pd.DataFrame:
     """A row for each finished run: what was swept, then the scalar metrics."""
     runs = [(run, config) for run in finished_runs(root) if "run" not in (config := run.config())]
     runs.sort(key=lambda pair: pair[1]["record"].get("job", 0))
-    swept = [key for key in dict.fromkeys(k for _, c in runs for k in c["record"].get("swept", [])) if key not in STANDARD]
+    swept = [
+        key for key in dict.fromkeys(k for _, c in runs for k in c["record"].get("swept", [])) if key not in STANDARD
+    ]
     table = pd.DataFrame([_row(run, config, swept) for run, config in runs], dtype=object)
     table.attrs["swept"] = swept
     return table
@@ -49,7 +51,9 @@ def _block(runs: pd.DataFrame, source: str, setting: str, swept: list[str]) -> s
         auroc = own["auroc"].astype(float).groupby(own["case"]).mean().reindex(cases)
         rates = own[["false_anomaly_rate", "detection_rate"]].astype(float).groupby(own["case"]).mean().mean()
         rows.append([label, *auroc, auroc.mean(), *rates])
-        if len(theirs := pd.Series(published(source, setting, own["name"].iloc[0])).reindex(auroc.dropna().index).dropna()):
+        if len(
+            theirs := pd.Series(published(source, setting, own["name"].iloc[0])).reindex(auroc.dropna().index).dropna()
+        ):
             rows.append([f"  {paper}", *theirs.reindex(cases), theirs.mean(), None, None])
     table = pd.DataFrame(rows, columns=["", *cases, "mean", "false anomalies", "detected"])
     table = table.iloc[:, 1:].astype(float).set_axis(table.iloc[:, 0].tolist())
@@ -88,7 +92,9 @@ def describe(metrics: dict[str, Any]) -> str:
     if metrics["false_anomaly_range"]:
         lines[-1] += "  (chance allows {:.4f} to {:.4f} in 9 of 10 runs)".format(*metrics["false_anomaly_range"])
     if rates := metrics["rejection_rate"]:
-        lines.append(f"  {'flagged by class':<20}" + "  ".join(f"{name}: {rate:.1%}" for name, rate in list(rates.items())[:20]))
+        lines.append(
+            f"  {'flagged by class':<20}" + "  ".join(f"{name}: {rate:.1%}" for name, rate in list(rates.items())[:20])
+        )
     if (p := metrics["batch_p_value"]) is not None:
         verdict = "It holds anomalies" if p <= (metrics["alpha"] or metrics["fdr"]) else "No evidence of anomalies"
         lines.append(f"  {'batch as a whole':<20}{verdict} (p = {p:.2g})")

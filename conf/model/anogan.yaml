@@ -1,13 +1,13 @@
 name: anogan
-channels: [8, 16]
-latent: 24
-feature_weight: 1.0
+channels: [16, 16]
+latent: 32
+feature_weight: 0.3
 search_steps: 15
 search_rate: 0.3
 steps: 1400
 epochs: 25
 batch_size: 64
-lr: 0.003
+lr: 0.0015
 weight_decay: 0.0
 takes: pixels
 default_features: {grey: raw, colour: raw, photo: raw}

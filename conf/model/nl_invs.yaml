@@ -1,6 +1,6 @@
 name: nl_invs
 score: default  # plain: the poster's equation 2, without the 2-NN term
-knn_weight: 10.0
+knn_weight: 20.0
 variance_share: 0.02  # the poster's rule for K
 invariants: null  # or K itself
 couplings: 4

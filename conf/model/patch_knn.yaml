@@ -1,7 +1,8 @@
 name: patch_knn
 most: 12000  # patches in the memory bank
+most_images: 400  # that they are drawn from; more would add time but no patches
 components: 384
-search_components: 96
+search_components: 64
 k: 10
 ridge: 0.1
 blur: 0.5  # in patches

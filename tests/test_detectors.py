@@ -1,0 +1,154 @@
+"""The five rules of the guarantee, on every registered detector and every kind of input that it takes."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import anodetect
+from anodetect import AnodetectError
+from anodetect.callbacks import evaluate
+from anodetect.config.compose import compose_for_api, defaults
+from anodetect.data.datamodule import DataModule
+from anodetect.data.inputs import source_of
+from anodetect.detectors import registered
+from anodetect.fitting import fit_and_calibrate
+
+CASES = [
+    (name, kind)
+    for name in registered()
+    for kind in ("grey", "colour", "table")
+    if kind in defaults(model=name)["model"].get("default_features", [kind])
+]
+QUICK = {"steps": 60, "batch_size": 16, "search_steps": 2, "trees": 20}
+
+
+def curve(n, rng):
+    t = rng.uniform(-1, 1, (n, 1))
+    return np.hstack([t, t**2, 100 * np.sin(3 * t), 0.01 * t, np.ones_like(t)]) * (1 + 0.02 * rng.normal(size=(n, 5)))
+
+
+def samples_of(kind, digits):
+    """Normal samples to fit on, new normal ones, and anomalies."""
+    if kind == "table":
+        rng = np.random.default_rng(0)
+        return curve(150, rng), curve(40, rng), rng.normal(size=(20, 5)) * [2, 2, 200, 0.02, 0.1] + [0, 0, 0, 0, 1]
+    sets = digits[1][:150], digits[1][150:190], digits[0][:20]
+    if kind == "colour":  # of an odd size, too
+        sets = [(images[:, 3:24, 5:23, None] * [1, 0.5, 0.2]).astype(np.uint8) for images in sets]
+    return sets
+
+
+def settings(name, kind, weights):
+    model = defaults(model=name)["model"]
+    overrides = {f"model.{key}": value for key, value in QUICK.items() if key in model}
+    if model.get("takes") == "patches":
+        small = {"features.weights": weights("resnet18"), "features.size": 32, "features.blocks": [1, 2]}
+        return "resnet18", overrides | small
+    return ("raw" if kind == "colour" and name != "ensemble" else "gradients" if kind == "colour" else None), overrides
+
+
+def fitted(name, kind, weights, normal):
+    features, overrides = settings(name, kind, weights)
+    config = compose_for_api(name, features, overrides)
+    source = source_of(normal, 224)
+    source.groups = np.arange(len(source))
+    data = DataModule(source, config, torch.device("cpu"))
+    return fit_and_calibrate(data, config), data
+
+
+@pytest.fixture(scope="module", params=CASES, ids="-".join)
+def case(request, digits, weights):
+    name, kind = request.param
+    normal, new, anomalies = samples_of(kind, digits)
+    model, data = fitted(name, kind, weights, normal)
+    return {
+        "name": name,
+        "kind": kind,
+        "model": model,
+        "data": data,
+        "normal": normal,
+        "x": np.concatenate([new, anomalies]),
+    }
+
+
+def assert_equal_up_to_rounding(model, scores, expected):
+    np.testing.assert_allclose(scores, expected, rtol=model.calibration.rtol, atol=model.calibration.atol)
+
+
+def test_only_the_training_split_is_learned_from(case, weights):
+    spoiled, held = case["normal"].copy(), case["data"].calibration.indices
+    spoiled[held] = case["x"][-len(held) :]
+    other, _ = fitted(case["name"], case["kind"], weights, spoiled)
+    assert np.array_equal(other.score(case["x"]), case["model"].score(case["x"]))
+    assert not np.array_equal(other.calibration.scores, case["model"].calibration.scores)
+
+
+def test_there_is_one_scoring_path(case):
+    model, held = case["model"], case["data"].calibration
+    assert np.array_equal(model.score(case["normal"][held.indices]), model.calibration.scores)
+    assert np.array_equal(evaluate(model, held, model.guarantee).scores["score"], model.calibration.scores)
+
+
+def test_a_score_depends_on_its_sample_alone(case, tmp_path):
+    model, x = case["model"], case["x"]
+    scores, order = model.score(x), np.random.default_rng(0).permutation(len(x))[:37]
+    assert_equal_up_to_rounding(model, model.score(x[order]), scores[order])
+    assert_equal_up_to_rounding(model, [model.score(x[i])[0] for i in (0, 1, 2, -1)], scores[[0, 1, 2, -1]])
+    model.save(tmp_path / "model.ckpt")
+    with torch.inference_mode():
+        assert np.array_equal(anodetect.load(tmp_path).score(x), scores)
+
+
+def test_higher_is_more_anomalous(case):
+    model, x = case["model"], case["x"]
+    scores, calibration = model.score(x), model.calibration.scores
+    assert (scores[40:, None] > scores[:40]).mean() > 0.75
+    counted = (1 + (calibration >= scores[:, None]).sum(1)) / (len(calibration) + 1)
+    assert (model.p_values(x) >= counted).all() and (model.p_values(x) == counted).mean() > 0.9
+    assert np.array_equal(model.flag(x, alpha=0.1), model.p_values(x) <= 0.1)
+
+
+def test_there_is_no_quiet_nonsense(case):
+    model, x = case["model"], case["x"][:3]
+    broken = x / (1 if case["kind"] == "table" else 255)
+    broken[1] = np.inf
+    with pytest.raises(AnodetectError, match=r"(row|image) 1"):
+        model.score(broken)
+    with pytest.raises(AnodetectError, match="too few ever to flag"):
+        model.flag(x, alpha=0.001)
+    assert np.isfinite(model.score(np.zeros_like(x))).all()
+
+
+@pytest.mark.parametrize("name", [name for name, kind in CASES if kind == "table"])
+def test_a_block_of_repeated_rows_is_not_flagged_whole(name, weights):
+    rng = np.random.default_rng(0)
+    block = np.tile([0.9, -0.7, 31.4, 0.02, 1.1], (100, 1))
+    model, _ = fitted(name, "table", weights, rng.permutation(np.vstack([curve(150, rng), block])))
+    assert not model.flag(block[:33]).any() and not model.flag(block[0]).any()
+
+
+def test_a_collapsed_model_is_refused():
+    with pytest.raises(AnodetectError, match="collapsed"):
+        anodetect.fit(np.ones((60, 4)), "iforest")
+    with pytest.raises(AnodetectError, match="Deep SVDD has collapsed"):
+        anodetect.fit(np.random.default_rng(0).random((60, 4)), "deep_svdd", overrides={"model.weight_decay": 999})
+
+
+def test_divergence_is_named():
+    with pytest.raises(AnodetectError, match=r"diverged.*model\.lr"):
+        anodetect.fit(np.random.default_rng(0).random((60, 4)), "vae", overrides={"model.lr": 1e12})
+
+
+def test_a_seed_fixes_the_model_and_leaves_the_random_state_alone():
+    x, before = curve(80, np.random.default_rng(0)), torch.get_rng_state()
+    scores = [anodetect.fit(x, "vae", seed).score(x) for seed in (1, 1, 2)]
+    assert np.array_equal(scores[0], scores[1]) and not np.array_equal(scores[0], scores[2])
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_importing_is_lazy():
+    check = "import sys, anodetect, anodetect.cli.train, anodetect.cli.evaluate; print({'torch', 'pandas'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
