@@ -37,7 +37,9 @@ class ConformalEvaluation(Callback):
         self.model, self.samples, self.guarantee = model, samples, guarantee
         self.outputs: list[dict[str, torch.Tensor]] = []
 
-    def on_test_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any, **__: Any) -> None:
+    def on_test_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int, loader: int = 0
+    ) -> None:
         self.outputs.append(outputs)
 
     def result(self) -> Evaluation:

@@ -27,9 +27,8 @@ def fit_and_calibrate(data: DataModule, config: dict[str, Any], logger: Logger |
         assert source.strata is not None
         names, classes = np.unique(source.strata[train.indices], return_inverse=True)
         spec["classes"] = {"features": vector_features(config, source.form.kind), "names": names.tolist()}
-    log.info(
-        f"{describe(config, spec['detector'], source.form.kind)}: {len(train)} to train, {len(data.calibration)} to calibrate."
-    )
+    choice = describe(config, spec["detector"], source.form.kind)
+    log.info(f"{choice}: {len(train)} to train, {len(data.calibration)} to calibrate.")
 
     gpus = [device] if device.type == "cuda" else []
     with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(gpus):
@@ -56,7 +55,7 @@ def fit_and_calibrate(data: DataModule, config: dict[str, Any], logger: Logger |
 
 
 def _tie_tolerance(scorer: Scorer, train: Samples) -> float:
-    """How far rounding may move a score, judged on training samples. A model that scores everything alike is refused."""
+    """How far rounding may move a score, judged on training samples. A model that scores all alike is refused."""
     x = next(train.batches("Checking"))
     noise = x[:2] + (1 + x[:2].abs()) * torch.randn(x[:2].shape).to(x.device)
     scores, alone, of_noise = (scorer(batch)["score"].double() for batch in (x, x[:1], noise))

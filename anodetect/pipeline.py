@@ -158,6 +158,7 @@ def checkpoint_file(path: str | os.PathLike[str]) -> Path:
     return file / "model.ckpt" if file.is_dir() else file
 
 
+@torch.inference_mode(False)
 def load(path: str | os.PathLike[str]) -> Model:
     """Open a saved model, or the one in a run folder, on the CPU."""
     content = checkpoint.read(file := checkpoint_file(path))

@@ -65,9 +65,12 @@ class Curves(Callback):
     def train(self, detector: Detector, batches: Batches) -> None:
         if len(batches):
             self.total = len(batches)
-            with trainer_on(self.device, self) as trainer, progress(self.total, "Training", "step") as self.bar:
-                with torch.enable_grad():
-                    trainer.fit(detector.train(), batches)
+            with (
+                trainer_on(self.device, self) as trainer,
+                progress(self.total, "Training", "step") as self.bar,
+                torch.enable_grad(),
+            ):
+                trainer.fit(detector.train(), batches)
         detector.to(self.device).eval().zero_grad()  # Lightning leaves it on the CPU
 
     def on_train_batch_end(

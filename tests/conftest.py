@@ -1,6 +1,8 @@
+import logging
 import os
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -65,13 +67,12 @@ def digits():
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
     """Run a command in this process, in a temporary folder. Returns the exit code and all that it printed."""
-    from importlib import import_module
+    from anodetect.cli.plan import content_of
 
     monkeypatch.chdir(tmp_path)
 
     def run(name, *arguments):
-        import logging
-
+        content_of.cache_clear()
         monkeypatch.setattr(sys, "argv", [f"{name}.py", *map(str, arguments)])
         monkeypatch.setattr(logging.getLogger(), "handlers", [])
         capsys.readouterr()

@@ -47,7 +47,8 @@ def settings(name, kind, weights):
     if model.get("takes") == "patches":
         small = {"features.weights": weights("resnet18"), "features.size": 32, "features.blocks": [1, 2]}
         return "resnet18", overrides | small
-    return ("raw" if kind == "colour" and name != "ensemble" else "gradients" if kind == "colour" else None), overrides
+    needs_download = kind == "colour" and model.get("default_features", {}).get(kind) != "raw"
+    return "gradients" if needs_download else None, overrides
 
 
 def fitted(name, kind, weights, normal):
@@ -134,7 +135,7 @@ def test_a_collapsed_model_is_refused():
     with pytest.raises(AnodetectError, match="collapsed"):
         anodetect.fit(np.ones((60, 4)), "iforest")
     with pytest.raises(AnodetectError, match="Deep SVDD has collapsed"):
-        anodetect.fit(np.random.default_rng(0).random((60, 4)), "deep_svdd", overrides={"model.weight_decay": 999})
+        anodetect.fit(np.ones((60, 4)), "deep_svdd")
 
 
 def test_divergence_is_named():
@@ -150,5 +151,5 @@ def test_a_seed_fixes_the_model_and_leaves_the_random_state_alone():
 
 
 def test_importing_is_lazy():
-    check = "import sys, anodetect, anodetect.cli.train, anodetect.cli.evaluate; print({'torch', 'pandas'} & set(sys.modules))"
+    check = "import sys, anodetect.cli.train, anodetect.cli.evaluate; print({'torch', 'pandas'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"

@@ -55,7 +55,7 @@ def test_parallel_first_runs_download_once(name, dataset, server, monkeypatch, d
     )
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(download.torchvision_files, [name] * 3))
-    assert sorted(server.requests) == sorted(server.files)
+    assert sorted(server.requests) == sorted([*server.files] * 2)  # torchvision first looks for a redirect
     source = public.images(name, list("abcdefghij"))
     assert np.array_equal(source.images[10:, 0], images) and "".join(source.classes[source.in_test]) == "abcdefghij"
 

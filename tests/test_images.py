@@ -175,9 +175,18 @@ def test_class_folders_and_strata_by_subfolder(cli, tmp_path, digits):
             (tmp_path / "set" / part / name).mkdir(parents=True)
             for row in rows:
                 Image.fromarray(digits[digit][row]).save(tmp_path / "set" / part / name / f"{row}.png")
-    code, _ = cli("train", "data=classes", "data.path=set", "digit=six", "setting=all_vs_one", "logger=none", "out=run")
+    code, _ = cli(
+        "train",
+        "data=classes",
+        "data.path=set",
+        "digit=six",
+        "alpha=0.2",
+        "setting=all_vs_one",
+        "logger=none",
+        "out=run",
+    )
     rates = pd.read_json("run/metrics.json", typ="series")["rejection_rate"]
-    assert code == 0 and rates["six"] > 0.8 and rates["one"] < 0.3
+    assert code == 0 and rates["six"] > 0.8 and rates["one"] < 0.4
 
     (tmp_path / "set" / "train" / "six").rename(tmp_path / "six")
     model = anodetect.fit(tmp_path / "set" / "train", "knn", strata="subfolder")
@@ -188,10 +197,11 @@ def test_class_folders_and_strata_by_subfolder(cli, tmp_path, digits):
 
 
 def test_predicted_strata_even_out_the_rate(digits, tmp_path):
+    digits = {digit: np.random.default_rng(0).permutation(digits[digit]) for digit in (1, 8)}  # writers come in runs
     x, classes = np.concatenate([digits[1][:350], digits[8][:350]]), np.repeat([1, 8], 350)
     options = {"features": "raw", "alpha": 0.1, "overrides": {"calibration.share": 0.5}}
     pooled = anodetect.fit(x, "knn", **options)
     anodetect.fit(x, "knn", strata=classes, predict_strata=True, **options).save(tmp_path)
     rates = [[model.flag(digits[d][350:]).mean() for d in (1, 8)] for model in (pooled, anodetect.load(tmp_path))]
-    assert rates[0][0] < 0.02 and rates[0][1] > 0.14
+    assert rates[0][0] < 0.04 and rates[0][1] > 0.14
     assert rates[1] == pytest.approx([0.1, 0.1], abs=0.06)

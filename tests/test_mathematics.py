@@ -169,7 +169,9 @@ def test_the_plain_vae_score_is_the_squared_error():
 
 @pytest.mark.parametrize(("name", "key"), [("anogan", "search_steps"), ("f_anogan", "steps"), ("cvae", "steps")])
 def test_optimising_lowers_the_reconstruction_error(name, key, digits):
-    quick = {"model.steps": 80, "model.batch_size": 16} | ({} if name == "anogan" else {"model.score": "plain"})
+    quick = {"model.steps": 300, "model.lr": 0.004, "model.batch_size": 16} | (
+        {} if name == "anogan" else {"model.score": "plain"}
+    )
     errors = [
         anodetect.fit(digits[0][:200], name, overrides=quick | o).score(digits[0][200:260])
         for o in ({}, {f"model.{key}": 0})

@@ -160,7 +160,7 @@ def test_rows_that_repeat_by_nature_count_one_by_one():
 def test_the_calibration_split_grows_to_what_is_asked():
     assert len(anodetect.fit(readings(120), "knn", alpha=0.01).calibration.scores) == 99
     assert len(anodetect.fit(readings(100), "knn", confidence=0.9).calibration.scores) == 45
-    with pytest.raises(AnodetectError, match="100 normal samples, but alpha=0.01 needs at least 109"):
+    with pytest.raises(AnodetectError, match=r"100 normal samples, but alpha=0\.01 needs at least 109"):
         anodetect.fit(readings(100), alpha=0.01)
 
 

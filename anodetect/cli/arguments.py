@@ -16,7 +16,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from anodetect.config.compose import CONF, loader
+from anodetect.config.compose import CONF, add_config_dir, loader
 from anodetect.errors import AnodetectError, one_line
 
 TEXT_KEYS = ("out", "run", "input", "data.label", "data.normal", "data.group", "data.stratum")
@@ -75,16 +75,25 @@ class Arguments:
         if given.config_name or given.config_path or given.experimental_rerun:
             raise AnodetectError("Add configs with --config-dir, and choose a preset with experiment=NAME.")
         if given.config_dir:
-            loader().get_search_path().append("command-line", f"file://{Path(given.config_dir).absolute()}")
-            loader().repository.initialize_sources(loader().get_search_path())
+            add_config_dir(given.config_dir)
 
-    def run_hydra(self, config_name: str, task: Callable[[Any], Any], extra: list[str]) -> None:
+    def run_hydra(self, config_name: str, task: Callable[[Any], Any], extra: list[str], sweep: bool = False) -> None:
         typed, sys.argv = sys.argv, [sys.argv[0], *self.flags, *self.overrides, *extra]
         os.environ["HYDRA_FULL_ERROR"] = "1"  # errors reach `reporting_errors`, not Hydra's traceback printer
+        failures: list[Exception] = []
+
+        def job(config: Any) -> None:
+            try:
+                task(config)
+            except Exception as error:  # Hydra would print the overrides and a line of its own
+                failures.append(error)
+
         try:
-            hydra.main(str(CONF), config_name, version_base="1.3")(task)()
+            hydra.main(str(CONF), config_name, version_base="1.3")(task if sweep else job)()
         finally:
             sys.argv = typed
+        if failures:
+            raise failures[0]
 
 
 def output_folder(out: Any) -> Path:

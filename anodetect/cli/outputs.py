@@ -53,7 +53,7 @@ def _applied(detector: Detector, method: str, samples: Samples) -> torch.Tensor 
 
 @torch.no_grad()
 def write_samples(folder: Path, model: Model, test: Samples, evaluation: Evaluation) -> None:
-    """What figures need: test samples spread over the whole range of scores, and embeddings. Rows refer to scores.csv."""
+    """What figures need: test samples from the whole range of scores, and embeddings. Rows refer to scores.csv."""
     detector, form, scores = model.scorer.detector, model.scorer.form, evaluation.scores["score"].dropna()
     shown = _evenly(scores.sort_values(ascending=False).index.to_numpy(), THUMBNAILS)
     embedded = _evenly(scores.index.to_numpy(), EMBEDDINGS)
@@ -68,7 +68,7 @@ def write_samples(folder: Path, model: Model, test: Samples, evaluation: Evaluat
         arrays["points"] = test.source.batch(test.indices[embedded]).cpu() + torch.tensor(
             [c.median for c in form.columns]
         )
-        residuals = _applied(detector, "explain", test[embedded])
+        residuals: Any = _applied(detector, "explain", test[embedded])
         arrays["reconstructed_points"] = arrays["points"] - residuals * detector.scaler.scale.cpu()
     with atomic(folder / "samples.npz") as temporary:
         np.savez(temporary, allow_pickle=False, **{k: np.asarray(v) for k, v in arrays.items() if v is not None})

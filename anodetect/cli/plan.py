@@ -79,7 +79,7 @@ class Plan:
 
 def make_plan(arguments: Arguments) -> Plan:
     typed = {override.get_key_element(): override for override in map(parse, arguments.overrides)}
-    shaping = [o.input_line for o in typed.values() if not o.is_sweep_override() and _shapes(o.key_or_group)]
+    shaping = [str(o.input_line) for o in typed.values() if not o.is_sweep_override() and _shapes(o.key_or_group)]
     base = compose("train", shaping)
     is_sweep = arguments.multirun or base.hydra.mode == RunMode.MULTIRUN
     preset = [parse(f"{key}={value}") for key, value in (base.hydra.sweeper.get("params") or {}).items()]
@@ -92,7 +92,7 @@ def make_plan(arguments: Arguments) -> Plan:
         raise AnodetectError("Sweep over lists and ranges of the job's keys, such as model=vae,knn 'seed=range(5)'.")
 
     # Hydra composes slowly, so it does so once for each combination of groups; plain values are assigned.
-    fixed = [override.input_line for key, override in overrides.items() if key not in axes]
+    fixed = [str(override.input_line) for key, override in overrides.items() if key not in axes]
     composed = {key: axis for key, axis in axes.items() if is_group(axis.key_or_group) or key[0] in "+~"}
     assigned = {key: axis for key, axis in axes.items() if key not in composed}
     jobs: list[dict[str, Any]] = []

@@ -72,8 +72,8 @@ def _wandb(config: dict[str, Any], folder: Path, out: Path) -> Iterator[Tracker]
 
     options, source = config["logger"], config.get("data", {}).get("source", "folder")
     private = source in OWN_DATA and not options["share_data"]
-    # W&B would record the command line, the console, the host and the git state, all of which can name the user's files.
-    unseen = {
+    # W&B would record the command line, the console, the host and the git state, which can name the user's files.
+    unseen: dict[str, Any] = {
         "x_disable_meta": True,
         "x_disable_machine_info": True,
         "disable_git": True,

@@ -62,8 +62,9 @@ def _sweep(arguments: Arguments, plan: Plan) -> int:
     def task(config: DictConfig) -> Any:
         return sweep.run_job(checked(plain(config)), shipped, HydraConfig.get().job.num)
 
-    typed = [argument for argument in sys.argv[1:] if not argument.startswith("out=")]
-    log.info(
-        f"{len(plan.jobs)} runs. If they are interrupted, this finishes the rest:\n  {command([*typed, f'out={plan.out}'])}"
-    )
-    return sweep.run(plan, lambda extra: arguments.run_hydra("train", task, [f"++out={quoted(str(plan.out))}", *extra]))
+    def launch(extra: list[str]) -> None:
+        arguments.run_hydra("train", task, [f"++out={quoted(str(plan.out))}", *extra], sweep=True)
+
+    again = command([*(argument for argument in sys.argv[1:] if not argument.startswith("out=")), f"out={plan.out}"])
+    log.info(f"{len(plan.jobs)} runs. If they are interrupted, this finishes the rest:\n  {again}")
+    return sweep.run(plan, launch)

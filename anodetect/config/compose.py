@@ -3,10 +3,12 @@
 import copy
 import re
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.utils import setup_globals
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
@@ -24,6 +26,14 @@ CONF = project_file("conf")
 def loader() -> ConfigLoaderImpl:
     setup_globals()
     return ConfigLoaderImpl(create_config_search_path(str(CONF)))
+
+
+def add_config_dir(folder: str) -> None:
+    if not Path(folder).is_dir():
+        raise AnodetectError(f"--config-dir {folder} is not a folder. Check the path.")
+    search_path = loader().get_search_path()
+    search_path.prepend("command-line", f"file://{Path(folder).absolute()}", SearchPathQuery(provider="schema"))
+    loader().repository.initialize_sources(search_path)
 
 
 def is_group(key: str) -> bool:
@@ -46,7 +56,7 @@ def compose(name: str, overrides: list[str]) -> DictConfig:
 
 
 def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         flat |= flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
     return flat
@@ -65,8 +75,8 @@ def plain(config: DictConfig) -> dict[str, Any]:
     """The job's part of a config, resolved into plain values."""
     try:
         job: Any = OmegaConf.to_container(
-            OmegaConf.masked_copy(config, [k for k in config if k != "hydra"]), resolve=True
-        )  # type: ignore[misc]
+            OmegaConf.masked_copy(config, [str(k) for k in config if k != "hydra"]), resolve=True
+        )
     except OmegaConfBaseException as error:
         raise AnodetectError(one_line(error)) from None
     return job

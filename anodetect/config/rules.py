@@ -73,27 +73,18 @@ for rule, keys in (
     (optional(FRACTION), "confidence fdr"),
     (optional(NAME), "data.path data.label data.normal data.group data.stratum features.weights logger.entity"),
     (SWITCH, "data.development features.cache features.align logger.share_data"),
-    (
-        whole(0),
-        "model.steps model.epochs model.couplings model.ascent_steps model.search_steps model.refinements model.smoothing",
-    ),
+    (whole(0), "model.steps model.epochs model.couplings model.ascent_steps model.search_steps model.refinements"),
+    (whole(0), "model.smoothing"),
     (whole(1), "calibration.most trainer.jobs_per_gpu data.samples data.test_samples"),
-    (whole(1), "model.k model.most model.batch_size model.latent model.trees model.tree_samples model.rotated"),
-    (
-        whole(1),
-        "model.region model.clusters model.restarts model.most_held_out model.most_images model.components model.search_components",
-    ),
+    (whole(1), "model.k model.latent model.trees model.rotated model.region model.clusters model.restarts"),
+    (whole(1), "model.components model.search_components model.most_images"),
+    (whole(2), "model.most model.batch_size model.tree_samples model.most_held_out"),
     (whole(2), "features.directions features.cells features.components"),
     (list_of(whole(1)), "model.hidden model.channels"),
-    (
-        POSITIVE,
-        "model.lr model.radius model.ascent_rate model.sharpness model.ridge model.blur model.search_rate data.degrees",
-    ),
-    (
-        NOT_NEGATIVE,
-        "model.weight_decay model.shrinkage model.kl_weight model.feature_weight model.adversarial_weight data.noise",
-    ),
-    (NOT_NEGATIVE, "model.knn_weight features.tone"),
+    (POSITIVE, "model.lr model.radius model.ascent_rate model.sharpness model.ridge model.blur model.search_rate"),
+    (POSITIVE, "data.degrees"),
+    (NOT_NEGATIVE, "model.weight_decay model.shrinkage model.kl_weight model.feature_weight model.knn_weight"),
+    (NOT_NEGATIVE, "model.adversarial_weight data.noise features.tone"),
 ):
     RULES |= dict.fromkeys(keys.split(), rule)
 

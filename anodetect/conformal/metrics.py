@@ -12,8 +12,8 @@ def ranking(scores: np.ndarray, is_anomaly: np.ndarray) -> dict[str, float | Non
     ranks = torch.from_numpy(np.unique(scores, return_inverse=True)[1] / len(scores))
     target = torch.from_numpy(is_anomaly.astype(np.int64))
     return {
-        "auroc": float(binary_auroc(ranks, target)),
-        "average_precision": float(binary_average_precision(ranks, target)),
+        "auroc": round(float(binary_auroc(ranks, target)), 6),  # summed in single precision, so it can pass 1
+        "average_precision": round(float(binary_average_precision(ranks, target)), 6),
     }
 
 

@@ -104,7 +104,7 @@ def _distinctive(prints: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def _linked(x: np.ndarray) -> np.ndarray:
     """Join the most similar pairs first, and only groups that are similar on average."""
-    links = []
+    links: list[tuple[float, int, int]] = []
     for start in range(0, len(x), 512):
         cosines, nearest = torch.from_numpy(x[start : start + 512] @ x.T).topk(min(len(x), LINKS_EACH + 1))
         rows, places = np.nonzero(cosines.numpy() > LINK)

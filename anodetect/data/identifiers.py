@@ -6,7 +6,22 @@ import numpy as np
 import pandas as pd
 
 ID_WORDS = {"id", "uid", "uuid", "idx", "index", "row", "serial", "unnamed", "lot", "batch", "key", "seq", "sequence"}
-TIME_WORDS = {"time", "timestamp", "ts", "t", "date", "datetime", "epoch", "elapsed", "day", "year", "uptime"}
+TIME_WORDS = {
+    "time",
+    "timestamp",
+    "ts",
+    "t",
+    "date",
+    "datetime",
+    "epoch",
+    "unix",
+    "utc",
+    "created",
+    "elapsed",
+    "day",
+    "year",
+    "uptime",
+}
 UNIX_TIMES = [(9e8 * unit, 2.5e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
 
 

@@ -61,7 +61,7 @@ def _in_memory(x: Any, name: str, photo_size: int = 0, columns: Any = None, form
             f"{name} is {type(x).__name__} of shape {array.shape}. Give rows (n, columns), images (n, height, width) "
             "with or without channels, a DataFrame, or the path of a folder or table."
         )
-    return ImageArray(name, torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), "CW")), photo_size)
+    return ImageArray(name, torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"])), photo_size)
 
 
 def _is_one_sample(shape: tuple[int, ...], form: Any) -> bool:

@@ -144,7 +144,7 @@ def _read_text(path: Path) -> pd.DataFrame:
             path,
             pyarrow.csv.ReadOptions(skip_rows=start, column_names=names, use_threads=False, block_size=2**24),
             pyarrow.csv.ParseOptions(
-                separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip
+                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), null_values=["", " "], strings_can_be_null=True

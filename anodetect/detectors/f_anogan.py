@@ -39,7 +39,7 @@ class FAnoGAN(GAN):
         if step < switch:
             return self.adversarial_step(z, step / switch)
         if step == switch:
-            self.freeze()
+            self.settle()
         loss = self.mismatch(z, self.critique(z), self.generate(self.encoder(z))).mean()
         return {"encoder": self.descend(2, self.encoder, loss, one_cycle((step - switch) / (self.steps - switch)))}
 

@@ -49,7 +49,7 @@ class GAN(Trained):
         return mean_square(images - generated) + self.feature_weight * self.feature_scale * apart
 
     @torch.no_grad()
-    def freeze(self) -> None:
+    def settle(self) -> None:
         """End the adversarial phase."""
         self.generator.eval().requires_grad_(False)
         self.discriminator.requires_grad_(False)
@@ -80,7 +80,7 @@ class GAN(Trained):
         return self.adversarial_step(z, step / self.steps)
 
     def after_training(self, z: Tensor) -> None:
-        self.freeze()
+        self.settle()
         del self.examples
 
     def optimizer_of(self, network: nn.Module, momentum: float = 0.5) -> torch.optim.Optimizer:

@@ -39,7 +39,7 @@ class Gaussians(nn.Module):
         parts = [
             part
             for part in z[cluster.argsort(stable=True)].split(sizes.tolist())
-            if len(part) >= min(FEWEST_MEMBERS, sizes.max())
+            if len(part) >= min(FEWEST_MEMBERS, int(sizes.max()))
         ]
         factors = torch.linalg.cholesky(torch.stack([part.T.cov(correction=0) + ridge * identity for part in parts]))
         self.means = torch.stack([part.mean(0) for part in parts])

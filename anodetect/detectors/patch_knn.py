@@ -22,10 +22,10 @@ def patches_of(z: Tensor) -> Tensor:
 class PatchKNN(Detector):
     """Compares each patch of pretrained features with a memory bank of normal patches, as PatchCore does.
 
-    The bank is a uniform sample of `most` patches of `most_images` images, kept while streaming, in place of PatchCore's slow coreset. It is
-    reduced to `components` principal axes, and neighbours are sought along the first `search_components`. A patch
-    scores its distance to the affine hull of its k neighbours. The image's score is the maximum of the blurred heat
-    map, so a region exceeds the calibrated threshold exactly when the image is flagged.
+    The bank is a uniform sample of `most` patches from `most_images` images, kept while streaming, in place of
+    PatchCore's slow coreset. It is reduced to `components` principal axes, and neighbours are sought along the first
+    `search_components`. A patch scores its distance to the affine hull of its k neighbours. The image's score is the
+    maximum of the blurred heat map, so a region exceeds the calibrated threshold exactly when the image is flagged.
     """
 
     mean: Tensor

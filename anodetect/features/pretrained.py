@@ -127,7 +127,7 @@ class Pretrained(Features):
         if not self.blocks:
             return F.normalize(self.network(x).float())
         grids = self.network.forward_intermediates(x, indices=self.blocks, intermediates_only=True)
-        side = self.shape[1:]
+        side = self.shape[1], self.shape[2]
         grids = [grid if grid.shape[2:] == side else F.adaptive_avg_pool2d(grid, side) for grid in grids]
         patches = [F.layer_norm(grid.permute(0, 2, 3, 1).float(), grid.shape[1:2]) for grid in grids]
         return torch.cat(patches, 3).permute(0, 3, 1, 2) / self.shape[0] ** 0.5

@@ -101,7 +101,7 @@ class RunFolder:
 
     @contextmanager
     def claimed(self, config: dict[str, Any], content: str | None, **record: Any) -> Iterator[bool]:
-        """Hold the folder for this run, and tell whether it still has to be done. A run that fails leaves no results."""
+        """Hold the folder for this run, and tell whether it is still to be done. A failed run leaves no results."""
         self.require_free_for(config, content)
         self.path.mkdir(parents=True, exist_ok=True)
         with self._lock():

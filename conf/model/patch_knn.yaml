@@ -10,4 +10,4 @@ takes: patches
 default_features:
   grey: {name: dinov2, size: 112}
   colour: {name: dinov2, size: 112}
-  photo: {name: dinov2, size: 224}
+  photo: dinov2

@@ -1,0 +1,64 @@
+"""The paper's sweep and `auto` on all of MNIST."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks.measure import OUT, run_parts, show, sweep
+
+BOTH = ["setting=one_vs_all,all_vs_one", "digit=range(10)"]
+RATES = ["auroc", "false_anomaly_rate", "detection_rate", "fit_seconds"]
+
+
+def means(title: str, runs: pd.DataFrame) -> None:
+    show(title, runs.groupby(["setting", "model"], sort=False)[RATES].mean())
+
+
+def paper() -> None:
+    means("Default scores", sweep("paper", "experiment=paper"))
+
+
+def plain_auroc(run: Path) -> float | None:
+    """The AUROC of a trained network under its paper's score, which takes no part in training."""
+    import anodetect
+    from anodetect.checkpoint import restore
+    from anodetect.conformal.metrics import ranking
+    from anodetect.data.inputs import open_source
+    from anodetect.pipeline import Scorer
+    from anodetect.report.folder import RunFolder
+
+    model, source = anodetect.load(run), open_source(RunFolder(run).config())
+    spec, state = model.scorer.spec, model.scorer.state_dict()
+    scorer = Scorer(spec | {"detector": spec["detector"] | {"score": "plain"}}, model.scorer.form).eval()
+    restore(scorer, {name: state[name] for name in scorer.state_dict()})
+    source.conform(scorer.form)
+    test = model.samples(source)[source.in_test]
+    return ranking(scorer.assess(test).scores, source.is_anomaly[test.indices])["auroc"]
+
+
+def plain() -> None:
+    runs = sweep("paper", "experiment=paper")
+    runs["plain"] = [plain_auroc(OUT / "paper" / name) for name in runs["run"]]
+    show("Plain scores", runs.groupby(["setting", "model"], sort=False)["plain"].mean())
+
+
+def untrained() -> None:
+    """Default scores with no gradient step."""
+    runs = sweep("untrained", "experiment=paper", "model.steps=0", "calibration.most=1000", "logger=none")
+    means("Untrained", runs)
+
+
+def exchangeable() -> None:
+    """The rate on held-out normals of the training file. Validity does not depend on training long."""
+    short = ["data.development=true", "model.steps=100", "logger=none"]
+    means("Held-out normals of the training file", sweep("exchangeable", "experiment=paper", *short))
+
+
+def auto() -> None:
+    runs = sweep("auto", *BOTH)
+    means("auto", runs)
+    show("Lowest AUROC", runs.groupby("setting")["auroc"].min())
+
+
+if __name__ == "__main__":
+    run_parts(paper, plain, untrained, exchangeable, auto)
