@@ -25,6 +25,8 @@ FORMS = {
     "bom_crlf.CSV": text(lambda csv: "\ufeff" + csv.replace("\n", "\r\n")),
     "title.csv": text(lambda csv: "Line report\nExported by plant 3,,,\n\n" + csv),
     "empty_rows.csv": text(lambda csv: csv.replace("\n", "\n\n,,,\n", 3) + "\n \n"),
+    "units.csv": text(lambda csv: csv.replace("\n", "\n°C,hPa,-,\n", 1)),
+    "typed.csv": text(lambda csv: csv.replace("north", "North.", 3).replace("ü", "u\u0308", 3)),
     "padded.csv": text(lambda csv: csv.replace(",", ", ")),
     "trailing.csv": text(lambda csv: csv.replace("\n", ",\n")),
     "headerless.csv": lambda frame, path: frame.to_csv(path, index=False, header=False),

@@ -1,5 +1,6 @@
 """One spelling for categories, classes, groups and strata."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from anodetect.errors import AnodetectError
 
 def spell(value: Any) -> str:
     """The value as text, the same whether a file or a program held it as 7, 7.0 or ' 7'. Empty if it is missing."""
-    text = "" if pd.isna(value) else str(value).strip()
+    text = "" if pd.isna(value) else unicodedata.normalize("NFC", str(value).strip())
     whole, point, decimals = text.partition(".")
     if point and whole.lstrip("-").isdecimal() and not decimals.strip("0"):
         return whole

@@ -1,12 +1,14 @@
 """Numbers and times, as tables spell them."""
 
 import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from anodetect.conformal.labels import spell_all
 from anodetect.errors import AnodetectError
 
 EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "-", "--", "?", "\u2013", "\u2014", "\\n"}
@@ -27,6 +29,13 @@ WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 def _bare(cells: pd.Series) -> pd.Series:
     return cells.astype("str").str.replace(DECORATION, "", regex=True).str.replace("\u2212", "-")
+
+
+def categories(cells: pd.Series) -> np.ndarray:
+    """Text without the differences that typing makes: case, spacing, a final full stop, and forms of one letter."""
+    codes, distinct = pd.factorize(spell_all(cells))
+    folded = [" ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".") for text in distinct]
+    return np.array(["" if text in EMPTY else text for text in folded], dtype=object)[codes]
 
 
 def is_numeric(cells: pd.Series) -> bool:
@@ -95,7 +104,7 @@ def _parsed(text: pd.Series, mark: str) -> np.ndarray:
             return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
             pass
-    text = _bare(text)
+    text = _bare(text).str.lower().replace({"true": "1", "false": "0"})
     text = text.where(text.str.fullmatch(WITH[mark])).str.replace("," if mark == "." else ".", "").str.replace(",", ".")
     return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False)
 

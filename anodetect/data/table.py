@@ -1,6 +1,5 @@
 """Rows of a table, matched by column name and encoded as numbers."""
 
-import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,7 +50,7 @@ class TableForm:
 
 
 def column_name(name: Any) -> str:
-    return unicodedata.normalize("NFC", " ".join(spell(name).split()))
+    return " ".join(spell(name).split())
 
 
 def _nameless(names: list[str]) -> bool:
@@ -127,7 +126,7 @@ class Table(Source):
                 return why
             median = float(np.median(values[present])) if present.any() else 0.0
             return Column(name, "time" if time else "number", median, not present.all())
-        spelled = spell_all(column)
+        spelled = cells.categories(column)
         if free and (why := why_not_categories(name, spelled)):
             return why
         common = pd.Series(spelled).value_counts().index[:MOST_CATEGORIES]
@@ -165,7 +164,9 @@ class Table(Source):
     def _encode(self, column: Column, mark: str, out: np.ndarray) -> None:
         raw = self.frame[column.name]
         if column.type == "category":
-            out[np.arange(len(out)), pd.Index(column.categories).get_indexer(spell_all(raw))] = 1  # others: the last
+            out[np.arange(len(out)), pd.Index(column.categories).get_indexer(cells.categories(raw))] = (
+                1  # others: the last
+            )
             return
         values, wrong = cells.seconds(raw) if column.type == "time" else cells.numbers(raw, mark)
         wrong = wrong | (np.abs(values) > LARGEST)

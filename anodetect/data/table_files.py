@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from anodetect.data.cells import EMPTY
 from anodetect.errors import AnodetectError, listed, one_line
 
 MOST_COLUMNS = 4096
@@ -89,11 +90,23 @@ def _is_header(row: Sequence[Any], below: Sequence[Sequence[Any]]) -> bool:
     return counts_up(row) and not any(map(counts_up, below))
 
 
+def _is_units(row: Sequence[Any], below: Sequence[Sequence[Any]]) -> bool:
+    """Whether the row under the header has a word or a dash, such as kg, above every column of numbers."""
+    above_numbers = [
+        "".join(_filled([cell]))
+        for cell, *cells in zip(row, *below, strict=True)
+        if all(NUMBER.fullmatch(text) for text in _filled(cells) or [""])
+    ]
+    words = [text for text in above_numbers if text == "-" or not (text.lower() in EMPTY or NUMBER.fullmatch(text))]
+    return len(words) == len(above_numbers) > 1
+
+
 def _named(cells: pd.DataFrame) -> pd.DataFrame:
     """Take the names from the first row, unless it is data. Drop empty rows and nameless empty columns."""
     first, *below = cells.head(HEAD).to_numpy().tolist()
-    if _is_header(first, [row for row in below if _filled(row)]):
-        names, cells = ["".join(_filled([cell])) for cell in first], cells.iloc[1:]
+    has_units = len(below) > 1 and _is_units(below[0], below[1:])
+    if has_units or _is_header(first, [row for row in below if _filled(row)]):
+        names, cells = ["".join(_filled([cell])) for cell in first], cells.iloc[1 + has_units :]
     else:
         names = [""] * len(first)
     cells = cells.dropna(how="all")
