@@ -40,7 +40,7 @@ def fit(
         strata: What to calibrate separately by: a value for each sample, a column, or "subfolder".
         predict_strata: Learn to predict the strata, which then need not be known at scoring time.
         columns: The columns of a table to use, in place of all but ids and timestamps.
-        overrides: Any other config keys, such as `{"model.k": 5}`.
+        overrides: Any other config keys, such as `{"model.k": 5}` with `model="knn"`.
     """
     given = {"seed": seed, "alpha": alpha, "confidence": confidence, "fdr": fdr} | (overrides or {})
     config = compose_for_api(model, features, {key: _plain(value) for key, value in given.items() if value is not None})

@@ -91,7 +91,7 @@ def reshot(image, seed):
 
 
 def copies_among(images):
-    return ImageFiles("test", images, [str(i) for i in range(len(images))]).find_copies(np.arange(len(images)))
+    return ImageFiles("test", images, [str(i) for i in range(len(images))]).infer_groups(np.arange(len(images)))
 
 
 def test_other_shots_of_a_part_are_found_and_distinct_parts_are_not():

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from anodetect.errors import AnodetectError, choices, listed
+from anodetect.errors import AnodetectError, listed
 
 Rule = tuple[Callable[[Any], bool], str]
 GOLDSTEIN = [
@@ -96,7 +96,7 @@ def class_named(digit: Any, names: list[Any]) -> str:
         return str(digit)
     if type(digit) is int and 0 <= digit < len(known):
         return known[digit]
-    raise AnodetectError(f"digit={digit} is no class name, nor an index below {len(known)}. {choices(digit, known)}")
+    raise AnodetectError(f"digit={digit} is no class. Give one of {listed(known, 24)}, or an index below {len(known)}.")
 
 
 def check_values(config: dict[str, Any], prefix: str = "") -> None:

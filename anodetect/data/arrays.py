@@ -62,7 +62,7 @@ class ImageArray(Source):
             )
         return x
 
-    def find_copies(self, indices: np.ndarray) -> np.ndarray | None:
+    def infer_groups(self, indices: np.ndarray) -> np.ndarray | None:
         return find_copies(
             map(self._read, self._chunks(indices)), len(indices), max(self.images.shape[2:]) > SMALL_SIDE
         )

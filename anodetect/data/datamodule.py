@@ -24,7 +24,7 @@ class DataModule(LightningDataModule):
         groups = source.groups_of(normal)
         source.require_readable(normal)
         if inferred := groups is not None and source.groups is None:
-            log.info(f"Found copies: {len(normal)} samples make {len(set(groups))} groups, each kept on one side.")
+            log.info(f"Some samples are copies or closely related: {len(normal)} make {len(set(groups))} groups.")
         self.source, self.predicts_strata = source, str(config["data"].get("stratum")).startswith("predicted")
         self.guarantee = Guarantee(config["alpha"], config["confidence"], config["fdr"])
         held = calibration_mask(
@@ -34,7 +34,7 @@ class DataModule(LightningDataModule):
             self.guarantee,
             config["calibration"]["share"],
             config["calibration"]["most"],
-            np.random.default_rng([config["seed"], 1]),
+            None if source.in_time_order else np.random.default_rng([config["seed"], 1]),
             spare=1.5 if self.predicts_strata else 1.0,  # some samples will be predicted into another class
             inferred=inferred,
         )

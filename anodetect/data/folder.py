@@ -63,7 +63,7 @@ class ImageFiles(Source):
     def batch(self, indices: np.ndarray) -> Tensor:
         return torch.cat([reshape(self.read(index)[None], self.form.shape) for index in indices])
 
-    def find_copies(self, indices: np.ndarray) -> np.ndarray | None:
+    def infer_groups(self, indices: np.ndarray) -> np.ndarray | None:
         return find_copies((self.read(index)[None] for index in indices), len(indices), self._are_photos(indices))
 
     def subfolders(self, key: str) -> np.ndarray:

@@ -29,7 +29,7 @@ def _words(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)] or [""]
 
 
-def _named_as_id(name: str) -> bool:
+def named_as_id(name: str) -> bool:
     """'part_id' and 'Serial No' are, but 'batch_size' and 'refractive_index' are not."""
     words = [word for word in _words(name) if word not in ("no", "nr", "num", "number")] or ["id"]
     return words[-1] in ("id", "uid", "uuid") or (len(words) == 1 and words[0] in ID_WORDS)
@@ -43,7 +43,7 @@ def why_not_numbers(name: str, values: np.ndarray, rows: np.ndarray) -> str | No
     distinct, steps = len(pd.unique(values)), np.diff(values)
     whole, ordered = bool((values == values.round()).all()), bool((steps >= 0).all() or (steps <= 0).all())
     timely = bool(TIME_WORDS.intersection(_words(name)))
-    if whole and _named_as_id(name) and (distinct > min(20, len(values) / 2) or ordered):
+    if whole and named_as_id(name) and (distinct > min(20, len(values) / 2) or ordered):
         return "an id"
     if any(low < values.min() and values.max() < high and span < low / 4 for low, high in UNIX_TIMES) and (
         whole or ordered or timely
@@ -68,9 +68,9 @@ def why_not_categories(name: str, values: np.ndarray) -> str | None:
     """Why a column of text holds no categories, if it does not."""
     values = values[values != ""]
     distinct = len(pd.unique(values))
-    if distinct > max(5, len(values) / 2) or (_named_as_id(name) and distinct > 20):
+    if distinct > max(5, len(values) / 2) or (named_as_id(name) and distinct > 20):
         return "an id or free text"
     in_runs = (values[1:] != values[:-1]).sum() + 1 == distinct
-    if in_runs and distinct > 1 and (distinct >= 12 or _named_as_id(name)):
+    if in_runs and distinct > 1 and (distinct >= 12 or named_as_id(name)):
         return "a batch label"
     return None

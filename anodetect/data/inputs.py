@@ -125,9 +125,10 @@ def annotate(source: Source, data: dict[str, Any], seed: int) -> None:
     if data.get("label") is not None:
         data["normal"] = _label_rows(source, data["label"], data["normal"])
         normal = np.flatnonzero(source.is_anomaly == 0)
-        rng = np.random.default_rng([seed, 0])
+        groups = source.groups_of(normal)
+        rng = None if source.in_time_order else np.random.default_rng([seed, 0])
         source.in_test[:] = True
-        source.in_test[normal] = hold_out(len(normal), source.groups_of(normal), data["test_share"], len(normal), rng)
+        source.in_test[normal] = hold_out(len(normal), groups, data["test_share"], len(normal), rng)
 
 
 def _label_rows(source: Source, label: Any, normal: Any) -> str:

@@ -24,7 +24,7 @@ class PublicImages(ImageArray):
         super().__init__(name, images)
         self.classes, self.in_test = classes, in_test
 
-    def find_copies(self, indices: np.ndarray) -> None:
+    def infer_groups(self, indices: np.ndarray) -> None:
         return None
 
 
@@ -64,7 +64,7 @@ class PublicTable(Table):
         self.is_anomaly = is_anomaly.astype(np.int8)
         self.classes = np.array(["inlier", "outlier"], dtype=object)[self.is_anomaly]
 
-    def find_copies(self, indices: np.ndarray) -> None:
+    def infer_groups(self, indices: np.ndarray) -> None:
         return None
 
 

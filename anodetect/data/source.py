@@ -41,6 +41,8 @@ class Source(ABC):
         self.in_test = np.zeros(len(ids), dtype=bool)
         self.groups: np.ndarray | None = None
         self.strata: np.ndarray | None = None
+        self.in_time_order = False
+        """Whether samples were found to depend on those before them. The latest groups are then the ones held out."""
         self.chosen_class: str | None = None
         """The name of the class that the setting singles out."""
         self.errors: dict[int, str] = {}
@@ -61,12 +63,12 @@ class Source(ABC):
     def batch(self, indices: np.ndarray) -> Tensor:
         """The samples as float32: (n, channels, height, width) between 0 and 1, or (n, columns)."""
 
-    def find_copies(self, indices: np.ndarray) -> np.ndarray | None:
-        """A group for each of these samples, shared by copies; None if there are no copies."""
+    def infer_groups(self, indices: np.ndarray) -> np.ndarray | None:
+        """A group for each of these samples, shared by copies and the like; None if all stand alone."""
         return None
 
     def groups_of(self, indices: np.ndarray) -> np.ndarray | None:
-        return self.find_copies(indices) if self.groups is None else self.groups[indices]
+        return self.infer_groups(indices) if self.groups is None else self.groups[indices]
 
     def to(self, device: torch.device) -> None:  # noqa: B027
         """Move whatever is held in memory."""

@@ -9,13 +9,13 @@ from anodetect.errors import AnodetectError
 FEWEST_TO_TRAIN = 10
 
 
-def _shuffled_groups(groups: np.ndarray | None, n: int, rng: np.random.Generator) -> np.ndarray:
-    """For each sample, its group's place in a random order of the groups."""
+def _shuffled_groups(groups: np.ndarray | None, n: int, rng: np.random.Generator | None) -> np.ndarray:
+    """For each sample, its group's place in a random order of the groups; without `rng`, the latest come first."""
     codes = np.arange(n) if groups is None else pd.factorize(groups)[0]
-    return rng.permutation(codes.max(initial=-1) + 1)[codes]
+    return codes.max() - codes if rng is None else rng.permutation(codes.max(initial=-1) + 1)[codes]
 
 
-def hold_out(n: int, groups: np.ndarray | None, share: float, most: int, rng: np.random.Generator) -> np.ndarray:
+def hold_out(n: int, groups: np.ndarray | None, share: float, most: int, rng: np.random.Generator | None) -> np.ndarray:
     """A mask of about `share` of the groups, at least one and at most `most`."""
     place = _shuffled_groups(groups, n, rng)
     return place < np.clip(round(share * (place.max(initial=-1) + 1)), 1, most)
@@ -28,7 +28,7 @@ def calibration_mask(
     guarantee: Guarantee,
     share: float,
     most: int,
-    rng: np.random.Generator,
+    rng: np.random.Generator | None,
     spare: float = 1.0,
     inferred: bool = False,
 ) -> np.ndarray:
@@ -55,7 +55,7 @@ def _too_few(stratum: str, samples: int, groups: int, guarantee: Guarantee, infe
         alpha = smallest_alpha(groups - FEWEST_TO_TRAIN, guarantee.confidence)
         fix += f", or use {'fdr' if guarantee.fdr else 'alpha'}={alpha:g} or more"
     if inferred:
-        fix += ". The groups are inferred copies: name the true ones with data.group, or set data.group=none"
+        fix += ". The groups were inferred: name the true ones with data.group, or set data.group=none"
     return (
         f"{f'Stratum {stratum!r} has' if stratum else 'There are'} {have}, but {guarantee} needs at least "
         f"{needed + FEWEST_TO_TRAIN} {unit}: {needed} to calibrate and {FEWEST_TO_TRAIN} to train. {fix}."

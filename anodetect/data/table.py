@@ -11,14 +11,16 @@ from torch import Tensor
 from anodetect.conformal.labels import spell, spell_all
 from anodetect.console import log
 from anodetect.data import cells
-from anodetect.data.identifiers import why_not_categories, why_not_numbers
+from anodetect.data.identifiers import named_as_id, why_not_categories, why_not_numbers
+from anodetect.data.related_rows import FEWEST_STRETCHES, copies, joined, memory, stretches
 from anodetect.data.source import Source
 from anodetect.data.table_files import require_width
 from anodetect.errors import AnodetectError, listed
 
 MOST_CATEGORIES = 32
 LARGEST = 1e30
-MOST_COPIES = 10
+SURVEYED = 5000
+FEWEST_OBJECTS = 30
 
 
 @dataclass(frozen=True)
@@ -187,30 +189,33 @@ class Table(Source):
     def batch(self, indices: np.ndarray) -> Tensor:
         return self.x[indices]
 
-    def find_copies(self, indices: np.ndarray) -> np.ndarray | None:
-        """Rows whose measurements are so fine that they can only be equal by being copies.
-
-        A large block of equal rows is a common state, such as an idle machine, whose rows each count.
-        """
-        names = self.chosen or [name for name in self.frame if name not in self.reserved]
-        fine = []
-        for name in names:
-            head = cells.numbers(self.frame[name].iloc[indices[:2000]], ".")[0]
-            if (head[np.isfinite(head)] % 1).any():
-                fine.append(name)
-        if len(fine) < 2:
-            return None
-        rows = self.frame[fine].iloc[indices]
-        groups = pd.factorize(pd.util.hash_pandas_object(rows, index=False, categorize=False))[0]
-        sizes = np.bincount(groups)
-        if sizes.max() == 1:
-            return None
-        distinct = rows.iloc[np.unique(groups, return_index=True)[1]]
-        chance = np.prod([(distinct[name].value_counts(normalize=True, dropna=False) ** 2).sum() for name in fine])
-        if chance * len(sizes) ** 2 > 1 and distinct.nunique().max() < 0.9 * len(sizes):
-            return None
-        groups = np.where(sizes[groups] > MOST_COPIES, len(sizes) + np.arange(len(groups)), groups)
-        return groups if len(np.unique(groups)) < len(groups) else None
+    def infer_groups(self, indices: np.ndarray) -> np.ndarray | None:
+        """Rows are related if they share an id, are copies, or lie in one stretch of a slow process."""
+        names = [name for name in self.frame if name not in self.reserved]
+        mark = self._decimal_mark(self.chosen or names)
+        kinds = {name: self._learn_column(name, indices[:SURVEYED], mark) for name in self.chosen or names}
+        links = [
+            pd.factorize(self.frame[name].iloc[indices])[0]
+            for name, kind in kinds.items()
+            if isinstance(kind, str) and named_as_id(name)
+        ]
+        links = [ids for ids in links if FEWEST_OBJECTS <= ids.max() + 1 <= 0.9 * len(ids)]
+        measured = [name for name, kind in kinds.items() if isinstance(kind, Column) and kind.type == "number"]
+        if measured:
+            x = np.stack([cells.numbers(self.frame[name].iloc[indices], mark)[0] for name in measured]).T
+            if (found := copies(x)) is not None:
+                links.append(found)
+                x = x[np.unique(found, return_index=True)[1]]
+            if (lag := memory(x)) is not None:
+                self.in_time_order = True
+                links.append(stretches(len(indices), lag))
+                if lag * FEWEST_STRETCHES > len(x):
+                    log.warning(
+                        f"Rows stay alike for about {lag} rows, so these {len(x)} show only about {len(x) // lag} "
+                        f"independent states, and the rate may be higher than stated. About {lag * FEWEST_STRETCHES} "
+                        "rows would be enough."
+                    )
+        return joined(links, len(indices))
 
     def to(self, device: torch.device) -> None:
         self.x = self.x.to(device)

@@ -11,12 +11,15 @@ from anodetect.data.splits import hold_out
 from anodetect.detectors.base import Detector, Train
 from anodetect.features import Features
 
+PRIOR_ROWS = 10
+
 
 class Ensemble(Detector):
     """A weighted geometric mean of its members' scores.
 
     Members learn from the training split less a `share` of it. On that share, the logarithm of each member's score
     is standardised, so that each has the same say. The calibration split plays no part, so the guarantee stands.
+    The members' heat maps and embeddings are not passed on.
     """
 
     zero: Tensor
@@ -33,16 +36,21 @@ class Ensemble(Detector):
 
     def fit(self, samples: Samples, train: Train) -> None:
         rng = np.random.default_rng(torch.initial_seed())
-        held = hold_out(len(samples), samples.groups, max(self.share, 3 / len(samples)), self.most_held_out, rng)
+        held = hold_out(
+            len(samples), samples.groups, min(max(self.share, 3 / len(samples)), 0.5), self.most_held_out, rng
+        )
         rest = samples[~held]
         for member in self.members:
             member.fit(rest, train)
             self.to(samples.device)
         scores = torch.cat([self._member_scores(x) for x in samples[held].batches("Weighting")])
         self.zero = scores.amin(0).clamp(max=0)
-        self.unit = 0.1 * (scores - self.zero).mean(0) + 1e-12
-        deviation, self.mean = torch.std_mean(self._logarithms(scores), 0, correction=0)
-        self.weight = (inverse := 1 / deviation.clamp(min=0.01)) / inverse.sum()
+        typical = (scores - self.zero).mean(0)
+        self.unit = 0.1 * torch.where(typical > 0, typical, 1)
+        variance, self.mean = torch.var_mean(self._logarithms(scores), 0, correction=0)
+        # Few rows say little about a member's spread, so it is drawn towards that of all members.
+        variance = (len(scores) * variance + PRIOR_ROWS * variance.mean()) / (len(scores) + PRIOR_ROWS)
+        self.weight = (inverse := variance.clamp(min=1e-4).rsqrt()) / inverse.sum()
 
     def _member_scores(self, x: Tensor) -> Tensor:
         z = {features: features(x) for features in {member.features for member in self.members}}

@@ -62,8 +62,8 @@ class Mixture(Detector):
     """The Mahalanobis distance to the nearest of many Gaussians, averaged over `restarts` fits.
 
     A fit is k-means with sqrt(n) / 3 clusters, at most `clusters`, refined by `refinements` steps of hard EM. Each
-    variance gains `shrinkage` times the mean one. The score ignores weights and determinants, so that a tight cluster
-    and a loose one raise false alarms equally often.
+    variance gains `shrinkage` times the mean one. The score ignores weights and determinants, which would put most
+    false alarms on the loose clusters.
     """
 
     def __init__(

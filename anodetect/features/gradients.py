@@ -13,10 +13,12 @@ from anodetect.features.base import Features
 CHUNK = 128
 MOST_FOR_PCA = 4000
 TYPICAL_SPREAD = 0.45
+TONE_FLOORS = (1e-3, 1e-3, 0.02, 0.05, 0.05)
+"""Smaller deviations of the tone's parts are not magnified. The centre's is under a pixel."""
 
 
-def aligned(x: Tensor) -> Tensor:
-    """Centre and deskew grey images, and halve their differences in size, by the moments of their foreground."""
+def aligned(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Centre and deskew grey images, and halve their differences in size. Also returns where their centres were."""
     grey = x[:, 0].double()
     place = (torch.arange(x.shape[-1]).to(grey) + 0.5) * (2 / x.shape[-1]) - 1
     background = torch.cat([grey[:, 0], grey[:, -1], grey[:, :, 0], grey[:, :, -1]], 1).median(1).values
@@ -30,13 +32,15 @@ def aligned(x: Tensor) -> Tensor:
     scale_x, scale_y = ((v.sqrt() / TYPICAL_SPREAD).sqrt() for v in (variance_x - shear * covariance, variance_y))
     across = (scale_x[:, None] * place + mean_x[:, None])[:, None] + ((shear * scale_y)[:, None] * place)[:, :, None]
     down = (scale_y[:, None] * place + mean_y[:, None])[:, :, None].expand_as(across)
-    return F.grid_sample(x, torch.stack([across.float(), down.float()], -1), padding_mode="border", align_corners=False)
+    grid, centres = torch.stack([across.float(), down.float()], -1), torch.stack([mean_x, mean_y], 1).float()
+    return F.grid_sample(x, grid, padding_mode="border", align_corners=False), centres
 
 
 class Gradients(Features):
     """Square-rooted, unit-length histograms in overlapping cells, reduced by PCA, and the tone that they discard.
 
-    The last two features are the image's mean and deviation. Each has `tone` times the variance of all the others.
+    The tone is the image's mean, deviation, roughness and centre. Without it, noise would look normal: its flat
+    histograms lie amid all others. Each part has up to `tone` times the variance of the histograms.
     """
 
     pool: Tensor
@@ -48,7 +52,7 @@ class Gradients(Features):
     ) -> None:
         super().__init__()
         self.size, self.directions, self.align, self.tone = size, directions, align, tone
-        self.shape = (min(components, directions * cells**2) + 2,)
+        self.shape = (min(components, directions * cells**2) + len(TONE_FLOORS),)
         apart = ((torch.arange(size)[:, None] + 0.5) * cells / size - torch.arange(cells) - 0.5) / 0.4
         pool = torch.exp(-(apart**2) / 2) * (apart.abs() < 5)  # the tails would be denormal, which is slow
         self.register_buffer("pool", pool / pool.sum(0).clamp(min=1e-12))
@@ -57,8 +61,10 @@ class Gradients(Features):
 
     def _describe(self, x: Tensor) -> Tensor:
         x = reshape(x, (1, self.size, self.size))
-        tone = torch.stack([x.mean((1, 2, 3)), x.std((1, 2, 3))], 1)
-        padded = F.pad(aligned(x) if self.align else x, (1, 1, 1, 1), mode="replicate")
+        mean, deviation, grain = x.mean((1, 2, 3)), x.std((1, 2, 3)), x.diff(dim=2).diff(dim=3).abs().mean((1, 2, 3))
+        tone = torch.stack([mean, deviation, grain / (deviation + 0.01)], 1)
+        upright, centres = aligned(x)
+        padded = F.pad(upright if self.align else x, (1, 1, 1, 1), mode="replicate")
         dx, dy = padded[..., 2:] - padded[..., :-2], padded[..., 2:, :] - padded[..., :-2, :]
         dx = (dx[..., 2:, :] + 2 * dx[..., 1:-1, :] + dx[..., :-2, :]) / 8
         dy = (dy[..., 2:] + 2 * dy[..., 1:-1] + dy[..., :-2]) / 8
@@ -69,7 +75,7 @@ class Gradients(Features):
         votes.scatter_(1, below % self.directions, strength * (1 - share))
         votes.scatter_(1, (below + 1) % self.directions, strength * share)
         histograms = ((votes @ self.pool).mT @ self.pool).flatten(1).sqrt()
-        return torch.cat([F.normalize(histograms), tone], 1)
+        return torch.cat([F.normalize(histograms), tone, centres], 1)
 
     def learn(self, train: Samples) -> None:
         x = torch.cat([reshape(x, (1, self.size, self.size)) for x in train.at_most(MOST_FOR_PCA).batches("Features")])
@@ -78,12 +84,12 @@ class Gradients(Features):
         parts = x[torch.randperm(len(x))].repeat(min(8, MOST_FOR_PCA // len(x)), 1, 1, 1).chunk(8)
         x = torch.cat([(part.flip(3) if i > 3 else part).rot90(i, (2, 3)) for i, part in enumerate(parts)])
         described = torch.cat([self._describe(chunk) for chunk in x.split(CHUNK)])
-        self.mean, components = described.mean(0), self.shape[0] - 2
-        histograms, tone = (described - self.mean).split([described.shape[1] - 2, 2], 1)
+        self.mean, components = described.mean(0), self.shape[0] - len(TONE_FLOORS)
+        histograms, tone = (described - self.mean).tensor_split([-len(TONE_FLOORS)], 1)
         _, singular, axes = torch.svd_lowrank(histograms, min(components + 32, *histograms.shape), niter=3)
         spread = (self.tone * singular[:components].square().sum() / len(x)).sqrt().clamp(min=1e-3)
         axes = F.pad(axes, (0, components))[:, :components]
-        self.axes = torch.block_diag(axes, torch.diag(spread / tone.std(0).clamp(min=1e-3)))
+        self.axes = torch.block_diag(axes, torch.diag(spread / tone.std(0).maximum(x.new_tensor(TONE_FLOORS))))
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([(self._describe(chunk) - self.mean) @ self.axes for chunk in x.split(CHUNK)])

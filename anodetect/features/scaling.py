@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+KNEE = 3.0
 LIMIT = 1e9
 """Scaled values are cut here, so that their squares stay finite."""
 
@@ -41,4 +42,4 @@ class Scaler(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         z = z if self.kind == "none" else ((z - self.centre) / self.scale).clamp_(-LIMIT, LIMIT)
-        return z.asinh() if self.kind == "robust" else z
+        return KNEE * (z / KNEE).asinh() if self.kind == "robust" else z

@@ -1,0 +1,67 @@
+"""Find rows of a table that are not independent: copies, and consecutive readings of a slow process."""
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+MOST_COPIES = 10
+WINDOW = 2000
+ADJACENT_SHARE = 0.05
+FEWEST_STRETCHES = 120
+
+
+def copies(x: np.ndarray) -> np.ndarray | None:
+    """Groups of rows whose measurements are so fine that they can only be equal by being copies.
+
+    A large block of equal rows is a common state, such as an idle machine, whose rows each count.
+    """
+    rows = pd.DataFrame(x, copy=False)
+    groups = pd.factorize(pd.util.hash_pandas_object(rows, index=False))[0]
+    sizes = np.bincount(groups)
+    if not ((sizes > 1) & (sizes <= MOST_COPIES)).any():
+        return None
+    # Discrete rows repeat by chance, but then many more differ in one column alone than are equal.
+    distinct = rows.iloc[np.unique(groups, return_index=True)[1]]
+    finest = distinct.nunique().idxmax()
+    rest = distinct.drop(columns=finest)
+    almost = rest.duplicated().mean() if rest.shape[1] else 1.0
+    if almost > 0.05 and not (distinct[finest].nunique() > 0.95 * len(sizes) and (distinct[finest] % 1).any()):
+        return None
+    return np.where(sizes[groups] > MOST_COPIES, len(sizes) + np.arange(len(groups)), groups)
+
+
+def memory(x: np.ndarray) -> int | None:
+    """For how many rows the table stays alike, if the row most like a row tends to be the next one."""
+    window = torch.tensor(x[max(0, (len(x) - WINDOW) // 2) :][:WINDOW])
+    window = (window - window.nanmean(0)).nan_to_num()
+    steps = window.diff(dim=0)
+    window = window[:, (steps > 0).any(0) & (steps < 0).any(0)]  # being sorted by a column is no dependence
+    if (n := len(window)) < 2 * FEWEST_STRETCHES or not window.shape[1]:
+        return None
+    window = (window / window.std(0)).float()
+    distances = torch.cdist(window, window).fill_diagonal_(torch.inf)
+    (_, second), (nearest, _) = (found.T for found in distances.topk(2, largest=False))
+    adjacent = ((nearest - torch.arange(n)).abs() <= 2) & (second > 1e-2)  # rows that often repeat prove nothing
+    if adjacent.float().mean() < ADJACENT_SHARE + 12 / n:
+        return None
+    unrelated = distances.median()
+    return next((lag for lag in range(1, n // 2) if distances.diagonal(lag).median() > 0.8 * unrelated), n)
+
+
+def stretches(n: int, memory: int) -> np.ndarray:
+    """Groups of consecutive rows, several times as long as their memory, as far as enough groups remain."""
+    return np.arange(n) // min(8 * memory, n // FEWEST_STRETCHES)
+
+
+def joined(groupings: list[np.ndarray], n: int) -> np.ndarray | None:
+    """The groups of n rows that all the groupings together make. A row with the group -1 is in none."""
+    if not groupings:
+        return None
+    rows = np.concatenate([np.flatnonzero(groups >= 0) for groups in groupings])
+    firsts = [
+        pd.Series(np.arange(n)).groupby(groups).transform("first").to_numpy()[groups >= 0] for groups in groupings
+    ]
+    links = coo_array((np.ones(len(rows), dtype=bool), (rows, np.concatenate(firsts))), shape=(n, n))
+    return connected_components(links, directed=False)[1]
