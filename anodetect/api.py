@@ -1,5 +1,6 @@
 """`anodetect.fit`."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -58,4 +59,6 @@ def fit(
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     return value.item() if isinstance(value, np.generic) else value

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import wandb
 from conftest import ROOT, readings, spawn, write_photos
 
 from anodetect.config.compose import defaults, flattened, loader
@@ -57,6 +58,10 @@ def test_every_detector_has_a_config():
         ("-m model=vae,knn digit=range(11)", "digit=10 is no class"),
         ("-m model=vae,knn model.steps=5", "no key 'model.steps' with model=knn"),
         ("-m experiment=paper alpha=0.1,5", "alpha=5"),
+        ("model=null", "model"),
+        ("~alpha", "cannot be removed"),
+        ("calibration=3", "is a group"),
+        ("hydra/launcher=submitit_slurm", "Add -m"),
         ("-m seed=1,1", "twice"),
     ],
 )
@@ -112,6 +117,7 @@ def test_files_of_the_user_are_not_overwritten(name, cli):
 
 def wandb_records(folder):
     (run,) = Path(folder).glob("wandb/offline-run-*")
+    wandb.teardown()  # as at the end of a process: its service writes in the background
     return run, b"".join(path.read_bytes() for path in run.rglob("*") if path.is_file())
 
 

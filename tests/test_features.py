@@ -1,5 +1,6 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import anodetect
 from anodetect import AnodetectError
 from anodetect.features.cache import cached, caching
 from anodetect.features.gradients import aligned
-from anodetect.features.pretrained import Pretrained, _pretrained_state
+from anodetect.features.pretrained import Pretrained
 
 
 def test_alignment_undoes_a_shift_and_a_slant(digits):
@@ -26,6 +27,12 @@ def test_auto_finds_a_new_digit_among_nine_others(digits, caplog):
     assert 0.025 < model.flag(np.concatenate([digits[d][300:] for d in range(10) if d != 1])).mean() < 0.075
 
 
+def test_gradient_features_see_noise_and_position(digits):
+    model, new = anodetect.fit(digits[0][:300]), digits[0][300:350]
+    noisy = (new + np.random.default_rng(0).normal(0, 60, new.shape)).clip(0, 255).astype(np.uint8)
+    assert model.flag(noisy).mean() > 0.9 and model.flag(np.roll(new, 4, axis=2)).mean() > 0.9
+
+
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("name", ["resnet18", "dinov2"])
 def test_a_saved_model_scores_raw_images_without_the_weights_file(name, precision, digits, weights, tmp_path):
@@ -34,7 +41,6 @@ def test_a_saved_model_scores_raw_images_without_the_weights_file(name, precisio
     model = anodetect.fit(digits[1][:30], "knn", features=name, overrides=keys)
     model.save(tmp_path)
     (tmp_path / f"{name}.safetensors").unlink()
-    _pretrained_state.cache_clear()
     scores = model.score(digits[0][:3])
     assert anodetect.load(tmp_path).score(digits[0][1]) == pytest.approx(scores[1], rel=1e-5)
     assert scores.min() > np.median(model.calibration.scores)
@@ -43,6 +49,13 @@ def test_a_saved_model_scores_raw_images_without_the_weights_file(name, precisio
 def test_missing_weights_are_explained(digits):
     with pytest.raises(AnodetectError, match=r"features\.weights=nowhere\.pt does not exist"):
         anodetect.fit(digits[1][:30], "knn", features="resnet18", overrides={"features.weights": "nowhere.pt"})
+
+
+def test_the_weights_of_another_network_are_refused(digits, weights):
+    with pytest.raises(AnodetectError, match=r"it has no conv1\.weight"):
+        anodetect.fit(
+            digits[1][:30], "knn", features="resnet18", overrides={"features.weights": Path(weights("dinov2"))}
+        )
 
 
 def test_features_are_cached_by_content_and_settings(digits, weights, monkeypatch):

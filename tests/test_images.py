@@ -54,7 +54,7 @@ def test_arrays_of_any_layout_and_type_agree(model):
     pixels = np.stack([np.array(texture(seed)) for seed in (50, 51)])
     for same in (pixels.transpose(0, 3, 1, 2), pixels / 255, torch.tensor(pixels), pixels.astype(int), list(pixels)):
         assert model.score(same) == pytest.approx(model.score(pixels), rel=1e-5)
-    with pytest.raises(AnodetectError, match="far outside 0 to 1"):
+    with pytest.raises(AnodetectError, match="another scale than the training images, 0 to 1"):
         model.score(pixels.astype(float))
 
 
@@ -97,6 +97,8 @@ def copies_among(images):
 def test_other_shots_of_a_part_are_found_and_distinct_parts_are_not():
     parts = [texture(seed, 160) for seed in range(50)]
     assert copies_among(parts) is None
+    turned = copies_among([*parts, parts[0].transpose(Image.FLIP_LEFT_RIGHT), parts[1].transpose(Image.ROTATE_90)])
+    assert turned[-2:].tolist() == turned[:2].tolist()
     groups = copies_among([reshot(part, 3 * i + shot) for i, part in enumerate(parts) for shot in range(3)]).reshape(
         50, 3
     )

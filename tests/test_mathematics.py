@@ -118,6 +118,7 @@ def test_affine_invariants_are_mahalanobis(steps):
 def test_two_percent_rule():
     assert count_invariants(torch.tensor([0.5, 0.6, 0.8, 1.1, 97.0]), 0.02) == 3
     assert count_invariants(torch.tensor([40.0, 60.0]), 0.02) == 1
+    assert count_invariants(torch.tensor([0.0, 40.0, 60.0]), 0.02) == 2
 
 
 def test_nl_invs_learns_a_curve_that_has_no_linear_invariant():

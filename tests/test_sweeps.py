@@ -51,6 +51,20 @@ def test_a_sweep_can_be_extended_but_not_changed(cli):
     assert len(pd.read_csv("sweep/summary.csv")) == 4 and written == {path: path.stat().st_mtime_ns for path in written}
 
 
+def test_runs_with_other_settings_are_not_averaged_or_mixed_in(cli):
+    cli("train", "-m", "data=toy", "model=knn", *HERE)
+    printed = cli("train", "-m", "data=toy", "model=knn", "seed=1", "model.k=9", *HERE)[1]
+    assert "knn model.k=2" in printed and "knn model.k=9" in printed
+    assert "holds a sweep" in cli("train", "data=toy", "out=sweep")[1]
+
+
+def test_a_narrowed_experiment_launches_each_job_once(cli, monkeypatch):
+    launched = []
+    monkeypatch.setattr("anodetect.cli.sweep.run_job", lambda plan, number: launched.append(number))
+    cli("train", "experiment=paper", "data=mnist_sample", "model=vae,drocc", "digit=3", "model.steps=1", *HERE)
+    assert launched == [0, 1, 2, 3]
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 120
     while not (found := condition()):
@@ -102,8 +116,8 @@ def test_the_sweep_outlives_a_killed_worker(tmp_path):
         next(int(pid) for pid in children if b"LokyProcess" in Path(f"/proc/{pid}/cmdline").read_bytes()),
         signal.SIGKILL,
     )
-    assert "A worker was killed" in process.communicate(timeout=120)[0] and process.returncode == 1
-    assert 2 in pd.read_csv(tmp_path / "summary.csv")["seed"].tolist()
+    assert "Traceback" not in process.communicate(timeout=200)[0] and process.returncode == 0
+    assert pd.read_csv(tmp_path / "summary.csv")["seed"].tolist() == [0, 1, 2]
 
 
 def test_gpu_slots_fill_evenly_and_a_freed_one_is_taken_next(tmp_path):
@@ -120,5 +134,6 @@ def test_gpu_slots_fill_evenly_and_a_freed_one_is_taken_next(tmp_path):
 )
 def test_a_sweep_uses_the_whole_machine(gpus, accelerator, jobs, monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: gpus > 0)
     monkeypatch.setattr(devices, "cpu_count", lambda: 16)
     assert devices.parallel_jobs({"accelerator": accelerator, "jobs_per_gpu": 4}) == jobs

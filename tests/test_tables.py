@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import readings
+from scipy.signal import lfilter
 
 import anodetect
 from anodetect import AnodetectError
@@ -68,9 +69,10 @@ def test_a_file_as_people_save_it_gives_the_clean_scores(name, model, tmp_path):
             b"a,b\n" + b"".join(b"%d.5,%d\n" % (i * i % 37, i % 7) for i in range(50)) + b"ERR,1\n",
             "line 52: 'ERR' in column 'a'",
         ),
+        (b"rpm;load\n" + b"991;1\n1.036;2\n" * 20, "may mark decimals or thousands"),
         (b"c" + b",c" * 5000 + b"\n", "over the limit of 4,096"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_an_unusable_file_is_refused_with_the_cause(content, message, tmp_path):
     (tmp_path / "rows.csv").write_bytes(content)
@@ -111,6 +113,10 @@ def with_identifiers(n, seed):
             "unix": 1.7e9 + rng.permutation(rows) * 60.5,
             "elapsed": rng.exponential(size=n).cumsum() + seed * n,
             "run": rows // 20,
+            "week": rows // 150,
+            "energy": rng.gamma(2, size=n).cumsum() + seed * 2 * n,
+            "cycle": np.where(rng.random(n) < 0.5, 50_000, 0) + rows // 2,
+            "order": [f"W{row // 80}" for row in rows],
             "lot": [f"L{row // 100}" for row in rows],
         }
     )
@@ -128,7 +134,11 @@ def test_identifiers_are_left_out_and_the_user_can_overrule(caplog):
 def test_measurements_that_look_like_identifiers_are_kept():
     rng = np.random.default_rng(0)
     extra = {"refractive_index": rng.normal(1.5, 0.01, 300), "batch_size": rng.integers(100, size=300)}
-    extra |= {"cycle_time": rng.gamma(3, size=300), "bytes": rng.integers(10**7, size=300)}
+    extra |= {
+        "cycle_time": rng.gamma(3, size=300),
+        "NO2": rng.integers(90, size=300),
+        "bytes": rng.integers(10**7, size=300),
+    }
     frame = readings(300).assign(**extra).sort_values("temperature")
     assert features(anodetect.fit(frame, "knn")) == list(frame)
 
@@ -150,6 +160,46 @@ def test_copied_rows_do_not_break_the_guarantee():
     tripled, new = pd.concat([readings(700)] * 3, ignore_index=True), readings(2000, seed=1)
     assert anodetect.fit(tripled, "knn").flag(new).mean() < 0.09
     assert anodetect.fit(tripled, "knn", groups="none").flag(new).mean() > 0.15
+
+
+@pytest.mark.parametrize("kind", ["integers", "forward-filled", "repeated part"])
+def test_other_related_rows_do_not_break_the_guarantee(kind):
+    rng = np.random.default_rng(0)
+    parts, new = (pd.DataFrame(rng.normal(0, 100, (n, 8)).round()).add_prefix("c") for n in (1500, 2000))
+    rows = parts.loc[parts.index.repeat(12 if kind == "forward-filled" else 3)]
+    if kind == "repeated part":
+        rows = (rows + rng.normal(size=rows.shape)).assign(part_id=rows.index)
+    rows = rows if kind == "forward-filled" else rows.sample(frac=1, random_state=0)
+    assert (
+        anodetect.fit(rows, "knn").flag(new).mean()
+        < 0.1
+        < 0.3
+        < anodetect.fit(rows, "knn", groups="none").flag(new).mean()
+    )
+
+
+def test_consecutive_readings_of_a_slow_process_do_not_break_the_guarantee():
+    rng = np.random.default_rng(0)
+    log = lfilter([np.sqrt(1 - 0.95**2)], [1, -0.95], rng.normal(size=(4000, 6)), axis=0)
+    model, new = anodetect.fit(log, "knn"), rng.normal(size=(2000, 6))
+    assert model.flag(new).mean() < 0.08 and model.flag(4 * new).mean() > 0.9
+    assert anodetect.fit(log, "knn", groups="none").flag(new).mean() > 0.25
+    assert anodetect.fit(readings(2000).sort_values("temperature"), "knn").calibration.groups is None
+
+
+def test_rows_that_cannot_be_scored_are_not_passed_as_normal(model, tmp_path):
+    with pytest.raises(AnodetectError, match="row 0: all its numbers are empty"):
+        model.score(readings(1).assign(temperature=np.nan, pressure=np.nan, vibration=np.nan))
+    (tmp_path / "new.csv").write_text(readings(5).to_csv(index=False).replace("\n", "\nOVER,OVER,OVER,north\n", 1))
+    with pytest.raises(AnodetectError, match="line 2: 'OVER'"):
+        model.score(tmp_path / "new.csv")
+
+
+def test_spectra_percentages_and_odd_cells(tmp_path):
+    spectra = pd.DataFrame(np.random.default_rng(0).random((50, 12)).round(2), columns=400.5 + np.arange(12) ** 1.5)
+    (100 * spectra).map("{:.0f}%".format).to_csv(tmp_path / "spectra.csv", index=False)
+    model = anodetect.fit(spectra.assign(tags=[[i] for i in range(50)]), "knn")
+    assert model.score(tmp_path / "spectra.csv") == pytest.approx(model.score(spectra))
 
 
 def test_rows_that_repeat_by_nature_count_one_by_one():

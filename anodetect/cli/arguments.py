@@ -50,6 +50,8 @@ def _literal(argument: str, multirun: bool) -> str:
 
 
 def parse(argument: str) -> Override:
+    if argument.startswith("~") and not argument.startswith("~hydra"):
+        raise AnodetectError(f"{argument}: keys cannot be removed. Give it a value, or null.")
     try:
         return OverridesParser.create(loader()).parse_overrides([argument])[0]
     except HydraException:
@@ -74,26 +76,16 @@ class Arguments:
         self.only_shows = bool(given.help or given.hydra_help or given.cfg or given.info or given.shell_completion)
         if given.config_name or given.config_path or given.experimental_rerun:
             raise AnodetectError("Add configs with --config-dir, and choose a preset with experiment=NAME.")
-        if given.config_dir:
-            add_config_dir(given.config_dir)
+        self.config_dir: str | None = given.config_dir and str(Path(given.config_dir).absolute())
+        add_config_dir(self.config_dir)
 
-    def run_hydra(self, config_name: str, task: Callable[[Any], Any], extra: list[str], sweep: bool = False) -> None:
-        typed, sys.argv = sys.argv, [sys.argv[0], *self.flags, *self.overrides, *extra]
+    def run_hydra(self, config_name: str, task: Callable[[Any], Any], arguments: list[str]) -> None:
+        typed, sys.argv = sys.argv, [sys.argv[0], *self.flags, *arguments]
         os.environ["HYDRA_FULL_ERROR"] = "1"  # errors reach `reporting_errors`, not Hydra's traceback printer
-        failures: list[Exception] = []
-
-        def job(config: Any) -> None:
-            try:
-                task(config)
-            except Exception as error:  # Hydra would print the overrides and a line of its own
-                failures.append(error)
-
         try:
-            hydra.main(str(CONF), config_name, version_base="1.3")(task if sweep else job)()
+            hydra.main(str(CONF), config_name, version_base="1.3")(task)()
         finally:
             sys.argv = typed
-        if failures:
-            raise failures[0]
 
 
 def output_folder(out: Any) -> Path:
@@ -120,6 +112,8 @@ def reporting_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)
         sys.exit(130)
+    except BrokenPipeError:  # the reader, such as head, has had enough
+        os._exit(1)
     except Exception as error:
         if (message := explain(error)) is None:
             raise

@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ def gpu_count(trainer: dict[str, Any]) -> int:
         return 0
     import torch
 
-    return torch.cuda.device_count()
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0  # a driver that is too old still counts them
 
 
 def parallel_jobs(trainer: dict[str, Any]) -> int:
@@ -30,19 +31,20 @@ def parallel_jobs(trainer: dict[str, Any]) -> int:
 
 
 @contextmanager
-def gpu_slot(gpus: int, per_gpu: int, locks: Path) -> Iterator[int]:
+def gpu_slot(gpus: int, per_gpu: int, locks: Path, last: int | None = None) -> Iterator[int]:
     """Hold a place on the GPU that has the first free one. Jobs differ in length, so a fixed order would idle GPUs."""
     locks.mkdir(parents=True, exist_ok=True)
+    # A worker returns to its `last` GPU if it can, since it keeps memory on every one that it has used.
+    places = sorted(product(range(per_gpu), range(gpus)), key=lambda place: place[1] != last)
     while True:
-        for place in range(per_gpu):
-            for gpu in range(gpus):
-                try:
-                    held = FileLock(locks / f"{gpu}-{place}.lock").acquire(blocking=False)
-                except Timeout:
-                    continue
-                with held:
-                    yield gpu
-                return
+        for place, gpu in places:
+            try:
+                held = FileLock(locks / f"{gpu}-{place}.lock").acquire(blocking=False)
+            except Timeout:
+                continue
+            with held:
+                yield gpu
+            return
         time.sleep(0.2)
 
 
@@ -58,5 +60,9 @@ def job_device(trainer: dict[str, Any]) -> Iterator[Any]:
     # Device numbers mean something only on one host and under one list of visible devices.
     scope = f"{socket.gethostname()} {os.environ.get('CUDA_VISIBLE_DEVICES')} {os.environ.get('SLURM_JOB_ID')}"
     locks = cache_dir() / "slots" / hashlib.sha256(scope.encode()).hexdigest()[:12]
-    with gpu_slot(gpus, trainer["jobs_per_gpu"], locks) as gpu, torch.cuda.device(gpu):
+    last = (
+        max(range(gpus), key=lambda gpu: torch.cuda.max_memory_reserved(gpu)) if torch.cuda.is_initialized() else None
+    )
+    with gpu_slot(gpus, trainer["jobs_per_gpu"], locks, last) as gpu, torch.cuda.device(gpu):
         yield torch.device("cuda", gpu)
+        torch.cuda.empty_cache()

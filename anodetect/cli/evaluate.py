@@ -17,7 +17,7 @@ def main() -> None:
     with reporting_errors():
         arguments = Arguments()
         if arguments.only_shows:
-            return arguments.run_hydra("evaluate", lambda config: None, [])
+            return arguments.run_hydra("evaluate", lambda config: None, arguments.overrides)
         if any(parse(argument).is_sweep_override() for argument in arguments.overrides) or arguments.multirun:
             raise AnodetectError("An evaluation takes one value for each key, and no -m.")
         config = _checked(plain(compose("evaluate", arguments.overrides)))

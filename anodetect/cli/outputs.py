@@ -37,7 +37,9 @@ def write_evaluation(folder: Path, evaluation: Evaluation, source: Source) -> No
     with progress(len(evaluation.marked), "Heat maps") as bar:
         for index, (heat, region) in evaluation.marked.items():
             image = source.read(index) if isinstance(source, ImageFiles) else source.batch(np.array([index]))[0].cpu()
-            save_heat_map(folder / "heatmaps" / f"{source.ids[index]}.png", image, heat, region)
+            path = folder / "heatmaps" / f"{source.ids[index]}.png"
+            too_long = len(path.name.encode()) > 255
+            save_heat_map(path.with_name(f"{path.name[:50]}-{index}.png") if too_long else path, image, heat, region)
             bar.update()
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 
 from anodetect.cli.arguments import Arguments, command, output_folder, parse
 from anodetect.config.compose import assign, compose, defaults, is_group, plain, unknown_key
@@ -31,10 +31,13 @@ def content_of(path: str | None) -> str | None:
     return fingerprint(files_under(Path(path)) if Path(path).is_dir() else [Path(path)])
 
 
-def checked(config: dict[str, Any]) -> dict[str, Any]:
+def _checked(config: dict[str, Any]) -> dict[str, Any]:
     """A valid config whose paths no longer depend on the working directory."""
     for key in config.keys() - defaults().keys():
         raise unknown_key(key, defaults())
+    for key, default in defaults().items():
+        if isinstance(default, dict) and not isinstance(config.get(key), dict):
+            raise AnodetectError(f"{key} is a group of keys, and cannot be {config.get(key)}. See --help.")
     validate(config)
     data = config["data"]
     if "path" in data:
@@ -71,7 +74,8 @@ class Plan:
     is_sweep: bool
     swept: list[str]
     jobs: list[dict[str, Any]]
-    launcher: DictConfig
+    workers: int | None
+    """joblib's `n_jobs`; None for another launcher."""
 
     def folder(self, config: dict[str, Any]) -> RunFolder:
         return RunFolder(self.out / job_name(config, self.swept) if self.is_sweep else self.out)
@@ -88,12 +92,17 @@ def make_plan(arguments: Arguments) -> Plan:
     if axes and not is_sweep:
         example = command(["-m", *arguments.flags, *arguments.overrides])
         raise AnodetectError(f"{next(iter(axes.values())).input_line} lists several values. To sweep them: {example}")
+    if not is_sweep and any(key.startswith("hydra/launcher") for key in typed):
+        raise AnodetectError("A launcher only takes sweeps, so this would run here. Add -m.")
+    workers = base.hydra.launcher.get("n_jobs")
+    if workers is not None and workers < 1 and workers != -1:
+        raise AnodetectError(f"hydra.launcher.n_jobs={workers} must be at least 1, or -1 for the whole machine.")
     if any(not axis.is_discrete_sweep() or key.startswith("hydra") or key == "out" for key, axis in axes.items()):
         raise AnodetectError("Sweep over lists and ranges of the job's keys, such as model=vae,knn 'seed=range(5)'.")
 
     # Hydra composes slowly, so it does so once for each combination of groups; plain values are assigned.
     fixed = [str(override.input_line) for key, override in overrides.items() if key not in axes]
-    composed = {key: axis for key, axis in axes.items() if is_group(axis.key_or_group) or key[0] in "+~"}
+    composed = {key: axis for key, axis in axes.items() if is_group(axis.key_or_group) or key[0] == "+"}
     assigned = {key: axis for key, axis in axes.items() if key not in composed}
     jobs: list[dict[str, Any]] = []
     for options in product(*(axis.sweep_string_iterator() for axis in composed.values())):
@@ -102,14 +111,12 @@ def make_plan(arguments: Arguments) -> Plan:
             job = copy.deepcopy(config)
             for key, value in zip(assigned, values, strict=True):
                 assign(job, key, OmegaConf.to_container(OmegaConf.create([_plain(value)]))[0])  # type: ignore[index]
-            jobs.append(checked(job))
+            jobs.append(_checked(job))
             if len(jobs) > MOST_JOBS:
                 raise AnodetectError(f"The sweep has more than {MOST_JOBS:,} jobs. Split it up.")
     if not jobs:
         raise AnodetectError("The sweep is empty: one of its ranges has no values.")
-    plan = Plan(
-        output_folder(jobs[0]["out"]), is_sweep, [a.key_or_group for a in axes.values()], jobs, base.hydra.launcher
-    )
+    plan = Plan(output_folder(jobs[0]["out"]), is_sweep, [a.key_or_group for a in axes.values()], jobs, workers)
     _require_free(plan)
     return plan
 

@@ -22,6 +22,9 @@ from anodetect.data.download import fetch_for
 from anodetect.errors import AnodetectError, one_line
 from anodetect.report.folder import RunFolder
 
+Launch = Callable[[list[int], list[str]], None]
+"""Runs the jobs with these numbers, given more overrides for the launcher."""
+
 
 @cache
 def _follow_parent() -> None:
@@ -39,12 +42,10 @@ def _follow_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def run_job(config: dict[str, Any], plan: Plan, number: int) -> None:
+def run_job(plan: Plan, number: int) -> None:
     """One job, in a worker. Its output and any failure go to its folder."""
     _follow_parent()
-    folder = plan.folder(config)
-    if folder.finished or folder.error:
-        return
+    folder = plan.folder(config := plan.jobs[number])
     folder.path.mkdir(parents=True, exist_ok=True)
     with (folder.path / "job.log").open("w", 1, "utf-8") as file, redirect_stdout(file), redirect_stderr(file):
         try:
@@ -99,7 +100,24 @@ def _fetch_data(jobs: dict[RunFolder, dict[str, Any]]) -> None:
         folder.fail(failure)
 
 
-def run(plan: Plan, launch: Callable[[list[str]], None]) -> int:
+def _launch_all(plan: Plan, launch: Launch) -> None:
+    """When a worker is killed, joblib stops all. The jobs then in flight are tried again, each alone."""
+    folders, queue = [plan.folder(config) for config in plan.jobs], [(list(range(len(plan.jobs))), False)]
+    for numbers, alone in queue:
+        if not (todo := [i for i in numbers if not (folders[i].finished or folders[i].error)]):
+            continue
+        workers = plan.workers if plan.workers != -1 else min(len(todo), parallel_jobs(plan.jobs[0]["trainer"]))
+        try:  # joblib would run a single worker's job in this process, which must outlive it
+            launch(todo, [] if workers is None else [f"hydra.launcher.n_jobs={2 if alone else workers}"])
+        except TerminatedWorkerError:
+            suspects = [i for i in todo if folders[i].started and not folders[i].finished] or todo[:1]
+            if alone:
+                folders[todo[0]].fail("Its worker was killed twice, perhaps for lack of memory.")
+            else:
+                queue += [([i for i in todo if i not in suspects], False), *(([i], True) for i in suspects)]
+
+
+def run(plan: Plan, launch: Launch) -> int:
     """Finish whatever the plan's folders lack, summarise them, and return the exit code."""
     jobs = {plan.folder(config): config for config in plan.jobs}
     unfinished = {folder: config for folder, config in jobs.items() if not folder.finished}
@@ -108,16 +126,7 @@ def run(plan: Plan, launch: Callable[[list[str]], None]) -> int:
     _fetch_data(unfinished)
     try:
         with _watching(list(jobs)):
-            while todo := [folder for folder in unfinished if not (folder.finished or folder.error)]:
-                extra = []
-                if "Joblib" in plan.launcher._target_ and plan.launcher.n_jobs == -1:
-                    extra = [f"hydra.launcher.n_jobs={min(len(todo), parallel_jobs(plan.jobs[0]['trainer']))}"]
-                try:
-                    launch(extra)
-                    break
-                except TerminatedWorkerError:  # joblib has stopped all workers; go on without the jobs they had
-                    for folder in [folder for folder in todo if folder.started and not folder.finished] or todo:
-                        folder.fail("A worker was killed while this job ran, perhaps for lack of memory.")
+            _launch_all(plan, launch)
     finally:
         code = _summarise(plan, list(jobs))
     return code
@@ -129,8 +138,10 @@ def _summarise(plan: Plan, folders: list[RunFolder]) -> int:
     from anodetect.report.summary import summary, tables
 
     if len(runs := summary(plan.out)):
-        write_csv(plan.out / "summary.csv", runs)
+        write_csv(plan.out / "summary.csv", runs.drop(columns="classes"))
         log.info(f"\n{tables(runs)}\n\nEvery run's figures are in {plan.out / 'summary.csv'}")
+        for figure in sorted(plan.out.glob("*/figure.png"))[:1]:
+            log.info(f"The poster's figure is in {figure}")
         how_to_sync(plan.out)
     failed: dict[str, list[str]] = {}
     for folder in folders:

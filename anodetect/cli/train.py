@@ -1,15 +1,12 @@
 """`python train.py` and `anodetect-train`."""
 
 import sys
-from dataclasses import replace
-from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from anodetect.cli.arguments import Arguments, command, parse, quoted, reporting_errors
-from anodetect.cli.plan import Plan, checked, make_plan
-from anodetect.config.compose import is_group, plain
+from anodetect.cli.arguments import Arguments, command, quoted, reporting_errors
+from anodetect.cli.plan import Plan, make_plan
+from anodetect.config.compose import add_config_dir
 from anodetect.console import log
 from anodetect.data.download import fetch_for
 
@@ -18,32 +15,21 @@ def main() -> None:
     with reporting_errors():
         arguments = Arguments()
         if arguments.only_shows:
-            return arguments.run_hydra("train", lambda config: None, [])
+            return arguments.run_hydra("train", lambda config: None, arguments.overrides)
         plan = make_plan(arguments)
-        arguments.overrides = [_forced(override) for override in arguments.overrides]
-        sys.exit((_sweep if plan.is_sweep else _single)(arguments, plan))
+        sys.exit(_sweep(arguments, plan) if plan.is_sweep else _single(plan))
 
 
-def _forced(argument: str) -> str:
-    """Hydra first composes a sweep without its swept groups, and would miss their keys. The plan has checked them."""
-    key = parse(argument).key_or_group
-    return argument if argument[0] in "+~" or is_group(key) or key.startswith("hydra") else f"++{argument}"
-
-
-def _single(arguments: Arguments, plan: Plan) -> int:
-    folder = plan.folder(plan.jobs[0])
-    if folder.finished:
+def _single(plan: Plan) -> int:
+    (config,) = plan.jobs
+    if (folder := plan.folder(config)).finished:
         log.info(f"{plan.out} holds this run already.")
     else:
-        fetch_for(plan.jobs[0]["data"])
-
-        def task(config: DictConfig) -> None:
-            from anodetect.cli.job import train_job
-
-            train_job(checked(plain(config)), folder, plan.out)
+        fetch_for(config["data"])
+        from anodetect.cli.job import train_job
 
         try:
-            arguments.run_hydra("train", task, [f"++out={quoted(str(plan.out))}"])
+            train_job(config, folder, plan.out)
         finally:
             folder.remove_if_empty()
 
@@ -55,15 +41,19 @@ def _single(arguments: Arguments, plan: Plan) -> int:
 
 
 def _sweep(arguments: Arguments, plan: Plan) -> int:
+    """The plan has composed every job, so Hydra's launcher is given only the numbers of those that remain."""
     from anodetect.cli import sweep
 
-    shipped = replace(plan, jobs=[])
+    config_dir = arguments.config_dir
+    launching = [o for o in arguments.overrides if o.lstrip("+~").startswith(("hydra", "experiment="))]
+    launching += ["hydra.mode=MULTIRUN", "hydra.sweeper.params=null", f"out={quoted(str(plan.out))}"]
 
-    def task(config: DictConfig) -> Any:
-        return sweep.run_job(checked(plain(config)), shipped, HydraConfig.get().job.num)
+    def task(config: DictConfig) -> None:
+        add_config_dir(config_dir)
+        sweep.run_job(plan, config.job)
 
-    def launch(extra: list[str]) -> None:
-        arguments.run_hydra("train", task, [f"++out={quoted(str(plan.out))}", *extra], sweep=True)
+    def launch(numbers: list[int], extra: list[str]) -> None:
+        arguments.run_hydra("train", task, [*launching, *extra, f"+job={','.join(map(str, numbers))}"])
 
     again = command([*(argument for argument in sys.argv[1:] if not argument.startswith("out=")), f"out={plan.out}"])
     log.info(f"{len(plan.jobs)} runs. If they are interrupted, this finishes the rest:\n  {again}")

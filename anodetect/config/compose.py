@@ -28,7 +28,10 @@ def loader() -> ConfigLoaderImpl:
     return ConfigLoaderImpl(create_config_search_path(str(CONF)))
 
 
-def add_config_dir(folder: str) -> None:
+@cache
+def add_config_dir(folder: str | None) -> None:
+    if folder is None:
+        return
     if not Path(folder).is_dir():
         raise AnodetectError(f"--config-dir {folder} is not a folder. Check the path.")
     search_path = loader().get_search_path()
@@ -48,11 +51,11 @@ def compose(name: str, overrides: list[str]) -> DictConfig:
         known = error.options or loader().get_group_options(group)
         advice = " It needs the extra: pip install '.[slurm]'." if "submitit" in option else ""
         raise AnodetectError(f"There is no {group} {option!r}. {choices(option, known)}{advice}") from None
-    except (HydraException, OmegaConfBaseException) as error:
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
         if unknown := re.search(r"Could not override '([^']+)'", str(error)):
             groups = [override for override in overrides if is_group(override.partition("=")[0])]
             raise unknown_key(unknown[1], plain(compose(name, groups)) if groups != overrides else {}) from None
-        raise AnodetectError(one_line(error.__cause__ or error)) from None
+        raise AnodetectError(f"{one_line(error.__cause__ or error)} (in: {' '.join(overrides)})") from None
 
 
 def flattened(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:

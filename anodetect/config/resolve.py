@@ -40,8 +40,10 @@ def _features(model: dict[str, Any], chosen: dict[str, Any], kind: str) -> dict[
 def _spec(model: dict[str, Any], features: dict[str, Any], kind: str) -> dict[str, Any]:
     if model["name"] == "auto":
         choice = model[kind]
-        if features["name"] != "auto" and kind == "photo" and "blocks" not in features:
-            choice = model["grey"]  # features of the whole photo leave no patches to compare
+        if kind != "table" and features["name"] == "raw":
+            choice = model["pixels"]
+        elif features["name"] == "gradients":
+            choice = model["grey"]
         return _spec(_with("model", choice), features, kind)
     spec = {key: value for key, value in model.items() if key not in NOT_ARGUMENTS}
     if "members" in model:

@@ -53,6 +53,13 @@ RULES: dict[str, Rule] = {
     "seed": whole(0, 2**32 - 1),
     "digit": NAME,
     "data.name": one_of(*GOLDSTEIN),
+    "data.source": one_of(
+        "mnist", "mnist_sample", "fashion_mnist", "cifar10", "classes", "goldstein", "toy", "folder", "table"
+    ),
+    "setting": one_of("one_vs_all", "all_vs_one"),
+    "logger.name": one_of("wandb", "csv", "tensorboard", "none"),
+    "logger.project": (lambda value: NAME[0](value) and not set(str(value)) & set("/\\#?%:"), "a name without /\\#?%:"),
+    "features.name": one_of("auto", "raw", "gradients", "resnet18", "dinov2"),
     "data.size": whole(65, 1024),
     "data.columns": optional(list_of(NAME, 1)),
     "trainer.accelerator": one_of("auto", "cpu", "gpu"),
@@ -65,13 +72,14 @@ RULES: dict[str, Rule] = {
     "model.members": list_of((lambda value: isinstance(value, str | dict), "a model's name or keys"), 1),
     "features.blocks": list_of(whole(0), 1),
     "model.invariants": optional(whole(1)),
+    "features.weights": optional((lambda value: isinstance(value, str), "the path of a file")),
     "features.size": whole(8, 1024),
     "features.precision": one_of("auto", "float32", "bfloat16"),
 }
 for rule, keys in (
     (FRACTION, "calibration.share data.test_share model.nu model.variance_share model.share model.encoder_share"),
     (optional(FRACTION), "confidence fdr"),
-    (optional(NAME), "data.path data.label data.normal data.group data.stratum features.weights logger.entity"),
+    (optional(NAME), "data.path data.label data.normal data.group data.stratum logger.entity"),
     (SWITCH, "data.development features.cache features.align logger.share_data"),
     (whole(0), "model.steps model.epochs model.couplings model.ascent_steps model.search_steps model.refinements"),
     (whole(0), "model.smoothing"),

@@ -31,35 +31,38 @@ class ImageArray(Source):
     def _chunks(self, indices: np.ndarray) -> list[np.ndarray]:
         return np.array_split(indices, min(len(indices), 1 + len(indices) * self.images[0].numel() // 2**22))
 
-    def _read(self, indices: np.ndarray) -> Tensor:
-        x = to_unit(self.images[indices])
+    def _read(self, indices: np.ndarray, native: bool = False) -> Tensor:
+        x = self.images[indices].float() if native else to_unit(self.images[indices])
         if self.images.is_floating_point():
-            for row in (~x.flatten(1).isfinite().all(1)).nonzero()[:, 0].tolist():
-                self.errors[int(indices[row])] = f"image {indices[row]} holds NaN or infinity; fill or drop it"
-                x[row] = 0
+            self._blame(indices, ~x.flatten(1).isfinite().all(1), "holds NaN or infinity; fill or drop it")
+            x.nan_to_num_(0, 0, 0)
         return x
 
+    def _blame(self, indices: np.ndarray, wrong: Tensor, cause: str) -> None:
+        for index in indices[wrong.cpu().numpy()].tolist():
+            self.errors.setdefault(index, f"image {index} {cause}")
+
     def learn_form(self, indices: np.ndarray) -> ImageForm:
-        low, high, grey = 0.0, 1.0, self.images.shape[1] == 1
-        if self.images.dtype != torch.uint8 or not grey:
-            grey = True
-            for x in map(self._read, self._chunks(indices)):
-                low, high, grey = min(low, x.min().item()), max(high, x.max().item()), grey and is_grey(x)
-        if self.images.is_floating_point() and low == 0 and 32 < high <= 255:
-            high = 255.0
-        return ImageForm.suiting(*self.images.shape[2:], grey, self.photo_size, low=low, high=high)  # type: ignore[call-arg]
+        grey = self.images.shape[1] == 1 or all(is_grey(self._read(chunk)) for chunk in self._chunks(indices))
+        low, high = 0.0, 1.0
+        if self.images.dtype not in (torch.uint8, torch.uint16):
+            for x in (self._read(chunk, native=True) for chunk in self._chunks(indices)):
+                low, high = min(low, x.min().item()), max(high, x.max().item())
+            if low == 0 and high <= 255 and (high > 32 or not self.images.is_floating_point()):
+                high = 255.0 if self.images.is_floating_point() else 1.0
+        return ImageForm.suiting(self.images.shape[2], self.images.shape[3], grey, self.photo_size, low=low, high=high)
 
     def batch(self, indices: np.ndarray) -> Tensor:
-        form = self.form
-        x = torch.cat([reshape(self._read(chunk), form.shape) for chunk in self._chunks(indices)])
-        if self.images.dtype in (torch.uint8, torch.uint16):
-            return x
-        x = (x - form.low) / (form.high - form.low)
-        for row in (x.flatten(1).abs().amax(1) > 16).nonzero()[:, 0].tolist():
-            self.errors[int(indices[row])] = (
-                f"image {indices[row]} has values far outside {form.low:g} to {form.high:g}, the range of the "
-                "training images; scale it as they were"
-            )
+        low, high = self.form.low, self.form.high
+        native = (low, high) != (0, 1)
+        x = torch.cat([reshape(self._read(chunk, native), self.form.shape) for chunk in self._chunks(indices)])
+        if native or self.images.dtype not in (torch.uint8, torch.uint16):
+            least, most = x.flatten(1).aminmax(dim=1)
+            x = (x - low) / (high - low)
+            mean = x.mean((1, 2, 3))
+            too_dark = (least >= 0) & (most <= 1) & (least < most) & (high > 32)
+            cause = f"is on another scale than the training images, {low:g} to {high:g}; scale it as they were"
+            self._blame(indices, too_dark | (mean < -0.2) | (mean > 2), cause)
         return x
 
     def infer_groups(self, indices: np.ndarray) -> np.ndarray | None:

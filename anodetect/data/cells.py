@@ -14,7 +14,7 @@ from anodetect.errors import AnodetectError
 EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "-", "--", "?", "\u2013", "\u2014", "\\n"}
 DECORATION = "[\\s\u00a0\u202f'\u2019$€£¥%]"
 TIME = re.compile(
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})\b|\d\d?:\d\d"
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})\b|\d\d?:\d\d|(19|20)\d\d-(W?\d\d|Q\d)$"
     r"|(\d\d?[ -])?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[ -]\d\d",
     re.IGNORECASE,
 )
@@ -66,16 +66,18 @@ def decimal_mark(frame: pd.DataFrame, otherwise: str | None = None) -> str:
             if (point | comma).sum() > len(text) / 2:
                 votes["."] += int((point & ~comma).sum())
                 votes[","] += int((comma & ~point).sum())
-                if (both := point & comma & text.str.contains(",")).any():
+                # 1.036 beside 991 may be a thousand too, in a file from a country that separates with semicolons.
+                doubtful = frame.attrs.get("separator") == ";" and text.str.isdecimal().any()
+                if (both := point & comma & text.str.contains("[.,]" if doubtful else ",")).any():
                     ambiguous = name, text[both].iloc[0]
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
-    if ambiguous and frame.attrs.get("separator") == ";":
+    if ambiguous and "," in ambiguous[1] and frame.attrs.get("separator") == ";":
         return ","
     if ambiguous and otherwise is None:
         raise AnodetectError(
-            f"in column {ambiguous[0]!r}, the comma of {ambiguous[1]!r} may mark decimals or thousands. "
-            "Save the numbers with decimal points and without thousands separators."
+            f"in column {ambiguous[0]!r}, the mark in {ambiguous[1]!r} may mark decimals or thousands. "
+            "Save the table as xlsx, or with commas between cells, decimal points and no thousands separators."
         )
     return otherwise or "."
 
@@ -104,9 +106,10 @@ def _parsed(text: pd.Series, mark: str) -> np.ndarray:
             return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False)
         except pa.ArrowInvalid:
             pass
+    scale = np.where(text.str.contains("%"), 100, 1)
     text = _bare(text).str.lower().replace({"true": "1", "false": "0"})
     text = text.where(text.str.fullmatch(WITH[mark])).str.replace("," if mark == "." else ".", "").str.replace(",", ".")
-    return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False)
+    return pc.cast(pa.array(text), pa.float64()).to_numpy(zero_copy_only=False) / scale
 
 
 def seconds(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:

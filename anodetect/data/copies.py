@@ -38,8 +38,17 @@ def find_copies(images: Iterable[Tensor], n: int, photos: bool) -> np.ndarray | 
             bar.update(len(batch))
     groups = _same_pictures(thumbnails)
     if photos:
+        groups = _same_pictures(_upright(thumbnails[np.unique(groups, return_index=True)[1]]))[groups]
         groups = _same_objects(_means(np.stack(prints), groups))[groups]
     return groups if groups.max() + 1 < n else None
+
+
+def _upright(x: Tensor) -> Tensor:
+    """Each thumbnail in one fixed choice of its eight turns and mirrorings, which its flipped copies share."""
+    probe = torch.randn(x.shape[1], generator=torch.Generator().manual_seed(0))
+    places = torch.arange(x.shape[1]).view(THUMBNAIL[1:])
+    turns = torch.stack([side.rot90(turn).flatten() for side in (places, places.T) for turn in range(4)])
+    return x.gather(1, turns[(x @ probe[turns.argsort(1)].T).argmax(1)])
 
 
 def _same_pictures(x: Tensor) -> np.ndarray:

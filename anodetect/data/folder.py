@@ -9,10 +9,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from anodetect.console import log
 from anodetect.data.copies import find_copies
 from anodetect.data.images import SMALL_SIDE, ImageForm, is_grey, read_image, reshape
 from anodetect.data.source import Source
-from anodetect.errors import AnodetectError
+from anodetect.errors import AnodetectError, listed
 from anodetect.files import files_under
 
 # Formats that cannot be decoded are listed too, so that such a photo is reported and not passed over.
@@ -33,7 +34,10 @@ class ImageFiles(Source):
 
     @classmethod
     def under(cls, root: Path, folders: list[Path], photo_size: int = 0) -> "ImageFiles":
-        files = [file for folder in folders for file in files_under(folder) if file.suffix.lower() in SUFFIXES]
+        found = [file for folder in folders for file in files_under(folder)]
+        files = [file for file in found if file.suffix.lower() in SUFFIXES]
+        if files and (others := [file.name for file in found if file.suffix.lower() not in SUFFIXES]):
+            log.warning(f"Passed over {len(others)} files that are not named as images: {listed(others, 3)}.")
         if not files:
             raise AnodetectError(f"{root} holds no images. Give a folder of PNG, JPEG, TIFF, BMP or WebP files.")
         return cls(
@@ -134,12 +138,13 @@ def training_folder(path: Path, photo_size: int) -> ImageFiles:
             f"{path} has train/ and test/ but no train/{GOOD}/. Use data=classes for a folder of each class, or give "
             "the folder that holds only normal images."
         )
-    if (root / GOOD).is_dir() and any(f.is_dir() and f.name != GOOD and f.name[0] != "." for f in root.iterdir()):
-        raise AnodetectError(
-            f"{path} has other folders beside {GOOD}/, which would be learned as normal too. Give {path / GOOD}; "
-            f"or, if they are all normal, rename {GOOD}/."
-        )
     source = ImageFiles.under(root, [root], photo_size)
+    subfolders = {id_.partition("/")[0] for id_ in source.ids if "/" in id_}
+    if len(subfolders) > 1 and (good := [name for name in subfolders if name.lower() in (GOOD, "ok", "normal")]):
+        raise AnodetectError(
+            f"{path} has other folders beside {good[0]}/, which would be learned as normal too. Give {path / good[0]}; "
+            f"or, if they are all normal, rename {good[0]}/."
+        )
     source.is_anomaly[:] = 0
     return source
 

@@ -19,6 +19,8 @@ TIME_WORDS = {
     "created",
     "elapsed",
     "day",
+    "week",
+    "month",
     "year",
     "uptime",
 }
@@ -31,8 +33,19 @@ def _words(name: str) -> list[str]:
 
 def named_as_id(name: str) -> bool:
     """'part_id' and 'Serial No' are, but 'batch_size' and 'refractive_index' are not."""
-    words = [word for word in _words(name) if word not in ("no", "nr", "num", "number")] or ["id"]
+    words = [word for word in _words(name) if word not in ("no", "nr", "num", "number")] or [""]
     return words[-1] in ("id", "uid", "uuid") or (len(words) == 1 and words[0] in ID_WORDS)
+
+
+def _keeps_growing(values: np.ndarray) -> bool:
+    """Whether every fifth of the rows goes beyond all before it, by steps of about one size.
+
+    A measurement that the table is sorted by does not: it has a tail, where the last step is much the largest.
+    """
+    fifths = np.array_split(values, 5)
+    records = np.maximum.accumulate([fifth.max() for fifth in fifths])
+    beyond = min((fifth > record).mean() for fifth, record in zip(fifths[1:], records, strict=False))
+    return bool(beyond > 0.25 and np.diff(records).max() < 2 * np.diff(records).min())
 
 
 def why_not_numbers(name: str, values: np.ndarray, rows: np.ndarray) -> str | None:
@@ -46,11 +59,13 @@ def why_not_numbers(name: str, values: np.ndarray, rows: np.ndarray) -> str | No
     if whole and named_as_id(name) and (distinct > min(20, len(values) / 2) or ordered):
         return "an id"
     if any(low < values.min() and values.max() < high and span < low / 4 for low, high in UNIX_TIMES) and (
-        whole or ordered or timely
+        ordered or timely or (whole and not {"bytes", "hz"}.intersection(_words(name)))
     ):
         return "a timestamp"
     if timely and (ordered or (whole and values.min() > 19_000_000 and values.max() < 21_000_000)):
         return "a timestamp"
+    if len(values) >= 25 and (_keeps_growing(values) or _keeps_growing(values[::-1])) and distinct > 3:
+        return "a counter"
     if distinct < 8:
         return None
     # A counter may restart or be glued together from several files, so most steps suffice.
@@ -70,7 +85,9 @@ def why_not_categories(name: str, values: np.ndarray) -> str | None:
     distinct = len(pd.unique(values))
     if distinct > max(5, len(values) / 2) or (named_as_id(name) and distinct > 20):
         return "an id or free text"
-    in_runs = (values[1:] != values[:-1]).sum() + 1 == distinct
-    if in_runs and distinct > 1 and (distinct >= 12 or named_as_id(name)):
+    # Categories come back. Labels of batches are in use for one short run of rows each.
+    rows = pd.Series(np.arange(len(values))).groupby(values)
+    lifetime = (rows.transform("max") - rows.transform("min") + 1).mean() / max(1, len(values))
+    if lifetime < (0.6 if named_as_id(name) else 0.22) and distinct > 1:
         return "a batch label"
     return None

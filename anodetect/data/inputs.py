@@ -67,7 +67,14 @@ def _in_memory(x: Any, name: str, photo_size: int = 0, columns: Any = None, form
 def _is_one_sample(shape: tuple[int, ...], form: Any) -> bool:
     if form.kind == "table":
         return len(shape) == 1 and len(form.header) > 1
-    return len(shape) == 2 or (len(shape) == 3 and (shape[2] == 3 or (shape[0] == 3 and form.channels == 3)))
+    return len(shape) == 2 or (len(shape) == 3 and (shape[2] in (1, 3, 4) or (shape[0] == 3 and form.channels == 3)))
+
+
+def _all_normal(source: Source) -> Source:
+    source.is_anomaly[:] = 0
+    if isinstance(source, Table):  # an empty row of a DataFrame keeps its number, but is no sample
+        source.is_anomaly[source.frame.isna().all(axis=1).to_numpy()] = UNKNOWN
+    return source
 
 
 def source_of(x: Any, photo_size: int, columns: Any = None) -> Source:
@@ -79,8 +86,7 @@ def source_of(x: Any, photo_size: int, columns: Any = None) -> Source:
         if is_path(x)
         else _in_memory(x, "The data", photo_size, columns)
     )
-    source.is_anomaly[:] = 0
-    return source
+    return _all_normal(source)
 
 
 def source_to_score(x: Any, form: Form) -> Source:
@@ -134,14 +140,15 @@ def annotate(source: Source, data: dict[str, Any], seed: int) -> None:
 def _label_rows(source: Source, label: Any, normal: Any) -> str:
     """Take classes from a column. Returns the normal value, by default that of most rows."""
     source.classes = annotation(source, label, "data.label")
-    shares = pd.Series(source.classes).value_counts(normalize=True)
+    folded = pd.Series(source.classes).str.casefold()
+    shares = folded.value_counts(normalize=True)
     if normal is None:
         if shares.iloc[0] < 2 / 3:
             raise AnodetectError(f"Set data.normal to the normal value of {label!r}: one of {listed(shares.index)}.")
         log.warning(f"Taking {label}={shares.index[0]} ({shares.iloc[0]:.0%} of rows) as normal; see data.normal.")
-    if (normal := str(shares.index[0]) if normal is None else spell(normal)) not in shares:
+    if (normal := str(shares.index[0]) if normal is None else spell(normal).casefold()) not in shares:
         raise AnodetectError(f"data.normal={normal} is in no row of {label!r}, which holds {listed(shares.index)}.")
-    source.is_anomaly = (source.classes != normal).astype(np.int8)
+    source.is_anomaly = (folded != normal).to_numpy(np.int8)
     return normal
 
 
@@ -149,7 +156,9 @@ def label_if_present(source: Source, label: Any, normal: str | None) -> None:
     """New rows may come with the label column, wholly or partly filled, or without it."""
     if label is not None and isinstance(source, Table) and column_name(label) in source.frame:
         source.classes = spell_all(source.frame[column_name(label)])
-        source.is_anomaly = np.where(source.classes == "", UNKNOWN, source.classes != normal).astype(np.int8)
+        source.is_anomaly = np.where(
+            source.classes == "", UNKNOWN, pd.Series(source.classes).str.casefold() != normal
+        ).astype(np.int8)
 
 
 def open_source(config: dict[str, Any]) -> Source:
@@ -163,7 +172,7 @@ def open_source(config: dict[str, Any]) -> Source:
             source = _in_memory(read_table(existing(data["path"])), data["path"], columns=data["columns"])
             if not isinstance(source, Table):
                 raise AnodetectError(f"{data['path']} holds images. Give it to anodetect.fit, or save them as files.")
-            source.is_anomaly[:] = 0
+            _all_normal(source)
         case "goldstein":
             source = public.goldstein(data["name"], seed, data["development"])
         case "toy":

@@ -71,13 +71,15 @@ class PublicTable(Table):
 def goldstein(name: str, seed: int, development: bool) -> PublicTable:
     """The poster's split: all outliers and as many inliers are the test set.
 
-    Every third outlier is for development. With `development`, the others are left out of the test set.
+    Every third outlier is for development. With `development`, the others are left out, and other inliers are drawn.
     """
     frame = pd.read_csv(goldstein_file(name), header=None)
     source = PublicTable(name, frame.iloc[:, :-1].to_numpy(np.float64), (frame.iloc[:, -1] == "o").to_numpy())
     outliers, inliers = np.flatnonzero(source.is_anomaly), np.flatnonzero(source.is_anomaly == 0)
     source.in_test[outliers[::3] if development else outliers] = True
-    source.in_test[np.random.default_rng(seed).choice(inliers, len(outliers), replace=False)] = True
+    source.in_test[
+        np.random.default_rng([seed, 2] if development else seed).choice(inliers, len(outliers), replace=False)
+    ] = True
     return source
 
 

@@ -7,6 +7,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 MOST_COPIES = 10
+FEWEST_DISTINCT = 30
 WINDOW = 2000
 ADJACENT_SHARE = 0.05
 FEWEST_STRETCHES = 120
@@ -15,12 +16,13 @@ FEWEST_STRETCHES = 120
 def copies(x: np.ndarray) -> np.ndarray | None:
     """Groups of rows whose measurements are so fine that they can only be equal by being copies.
 
-    A large block of equal rows is a common state, such as an idle machine, whose rows each count.
+    A block far larger than the others is a common state, such as an idle machine, whose rows each count.
     """
     rows = pd.DataFrame(x, copy=False)
     groups = pd.factorize(pd.util.hash_pandas_object(rows, index=False))[0]
     sizes = np.bincount(groups)
-    if not ((sizes > 1) & (sizes <= MOST_COPIES)).any():
+    common = sizes > max(MOST_COPIES, 5 * np.median(sizes))
+    if not (sizes[~common] > 1).any() or len(sizes) < FEWEST_DISTINCT:
         return None
     # Discrete rows repeat by chance, but then many more differ in one column alone than are equal.
     distinct = rows.iloc[np.unique(groups, return_index=True)[1]]
@@ -29,7 +31,7 @@ def copies(x: np.ndarray) -> np.ndarray | None:
     almost = rest.duplicated().mean() if rest.shape[1] else 1.0
     if almost > 0.05 and not (distinct[finest].nunique() > 0.95 * len(sizes) and (distinct[finest] % 1).any()):
         return None
-    return np.where(sizes[groups] > MOST_COPIES, len(sizes) + np.arange(len(groups)), groups)
+    return np.where(common[groups], len(sizes) + np.arange(len(groups)), groups)
 
 
 def memory(x: np.ndarray) -> int | None:

@@ -14,7 +14,7 @@ from anodetect.data import cells
 from anodetect.data.identifiers import named_as_id, why_not_categories, why_not_numbers
 from anodetect.data.related_rows import FEWEST_STRETCHES, copies, joined, memory, stretches
 from anodetect.data.source import Source
-from anodetect.data.table_files import require_width
+from anodetect.data.table_files import LINE, require_width
 from anodetect.errors import AnodetectError, listed
 
 MOST_CATEGORIES = 32
@@ -25,7 +25,10 @@ FEWEST_OBJECTS = 30
 
 @dataclass(frozen=True)
 class Column:
-    """A number or time less its training median, or one indicator for each category and one for all others."""
+    """A number or time less its training median, or one indicator for each category and one for all others.
+
+    The median is subtracted in double precision, or large values with small differences would be lost.
+    """
 
     name: str
     type: str
@@ -55,6 +58,10 @@ def column_name(name: Any) -> str:
     return " ".join(spell(name).split())
 
 
+def _scalar(cell: Any) -> Any:
+    return cell if pd.api.types.is_scalar(cell) and not isinstance(cell, bytes) else repr(cell)
+
+
 def _nameless(names: list[str]) -> bool:
     return names == [str(i) for i in range(len(names))]
 
@@ -69,9 +76,16 @@ class Table(Source):
         require_width(frame.shape[1])
         if frame.empty:
             raise AnodetectError(f"{name} has no rows or no columns.")
+        if named := [name for name in frame.index.names if name not in (None, LINE, *frame.columns)]:
+            frame = frame.reset_index(named)
         self.frame = frame.set_axis([column_name(str(name)) for name in frame.columns], axis=1)
         if len(twice := self.frame.columns[self.frame.columns.duplicated()]):
             raise AnodetectError(f"{name} has more than one column named {listed(set(twice))}. Rename or remove one.")
+        for column in [
+            name for name, dtype in self.frame.dtypes.items() if dtype == np.object_
+        ]:  # lists and bytes count as text
+            self.frame[column] = self.frame[column].map(_scalar).astype(object)
+        self.is_training = False
         self.chosen = None if columns is None else [self._known(name, "data.columns") for name in columns]
         self.reserved: set[str] = set()
 
@@ -81,7 +95,7 @@ class Table(Source):
         return name
 
     def _where(self, row: int) -> str:
-        return f"line {self.frame.index[row]}" if self.frame.index.name == "line" else f"row {row}"
+        return f"line {self.frame.index[row]}" if self.frame.index.name == LINE else f"row {row}"
 
     def labels(self, name: Any, key: str, feature: bool = False) -> np.ndarray:
         """A column of labels, groups or strata. It stays a `feature` only if asked."""
@@ -100,6 +114,7 @@ class Table(Source):
             raise AnodetectError(f"{self.name}: {error}") from None
 
     def learn_form(self, indices: np.ndarray) -> TableForm:
+        self.is_training = True
         if clash := self.reserved.intersection(self.chosen or ()):
             raise AnodetectError(f"{listed(clash)} holds labels or groups, so it cannot be in data.columns.")
         names = self.chosen or [name for name in self.frame if name not in self.reserved]
@@ -154,14 +169,26 @@ class Table(Source):
     def conform(self, form: TableForm) -> None:
         self._match(form)
         self.form = form
-        textual = self.frame.select_dtypes(exclude="number").columns
-        spelled = [column.name for column in form.columns if column.type == "number" and column.name in textual]
+        numeric = {name for name, dtype in self.frame.dtypes.items() if dtype.kind in "biuf"}
+        spelled = [column.name for column in form.columns if column.type == "number" and column.name not in numeric]
         mark = self._decimal_mark(spelled, form.decimal) if spelled else form.decimal
-        x, start = np.zeros((len(self), form.shape[0]), dtype=np.float32), 0
-        for column in form.columns:
-            self._encode(column, mark, x[:, start : start + column.width])
-            start += column.width
+        x, starts = np.zeros((len(self), form.shape[0]), np.float32), np.cumsum([0, *(c.width for c in form.columns)])
+        # Columns of clean numbers are encoded together: one at a time, they would take longer than scoring a row.
+        plain = np.array([i for i, c in enumerate(form.columns) if c.type == "number" and c.name in numeric], dtype=int)
+        values = self.frame[[form.columns[i].name for i in plain]].to_numpy(np.float64, na_value=np.nan)
+        clean = (np.abs(values) <= LARGEST).all(0)
+        x[:, starts[plain[clean]]] = values[:, clean] - [form.columns[i].median for i in plain[clean]]
+        for i in sorted(set(range(len(form.columns))) - set(plain[clean].tolist())):
+            self._encode(form.columns[i], mark, x[:, starts[i] : starts[i + 1]])
         self.x = torch.from_numpy(x)
+        if not (self.is_training or clean.any()):
+            self._refuse_blank_rows([column for column in form.columns if column.type != "category"])
+
+    def _refuse_blank_rows(self, measured: list[Column]) -> None:
+        """A row without any measurement would be filled in as the most typical of all."""
+        if not all(column.marks_empty for column in measured):
+            for row in np.flatnonzero(np.all([cells.is_empty(self.frame[c.name]) for c in measured], axis=0)).tolist():
+                self.errors.setdefault(row, f"{self._where(row)}: all its numbers are empty; fill in or drop the row")
 
     def _encode(self, column: Column, mark: str, out: np.ndarray) -> None:
         raw = self.frame[column.name]
@@ -179,7 +206,6 @@ class Table(Source):
             )
             self.errors.setdefault(row, f"{self._where(row)}: {cause}")
         empty = np.isnan(values)
-        # Subtracted in double precision, or large values with small differences would be lost.
         out[:, 0] = np.where(empty | wrong, 0, values - column.median)
         if column.marks_empty:
             out[:, 1] = empty

@@ -14,10 +14,12 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from anodetect.console import log
 from anodetect.data.cells import EMPTY
 from anodetect.errors import AnodetectError, listed, one_line
 
 MOST_COLUMNS = 4096
+LINE = "line of the file"
 HEAD = 100
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat")
 SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -78,27 +80,27 @@ def _is_header(row: Sequence[Any], below: Sequence[Sequence[Any]]) -> bool:
             return True
 
     def counts_up(cells: Sequence[Any]) -> bool:
-        numbers = [int(cell) for cell in _filled(cells) if cell.isdecimal()]
-        steps = set(np.diff(numbers).tolist())
-        return (
-            len(numbers) == len(_filled(cells))
-            and len(steps) == 1
-            and (numbers[0] == 0 or len(numbers) > 3)
-            and min(steps) > 0
-        )
+        """As 0, 1, 2 do, or the wavelengths of a spectrum."""
+        values = pd.to_numeric(pd.Series(_filled(cells), dtype=str).str.replace(",", "."), errors="coerce").dropna()
+        steps = np.diff(values)
+        even = len(values) > 1 and np.ptp(steps) < 1e-9 and (values.iloc[0] == 0 or len(values) > 3)
+        return (even or len(values) > 9) and bool((steps > 0).all() or (steps < 0).all())
 
-    return counts_up(row) and not any(map(counts_up, below))
+    return counts_up(row) and not any(map(counts_up, below[:10]))
 
 
 def _is_units(row: Sequence[Any], below: Sequence[Sequence[Any]]) -> bool:
-    """Whether the row under the header has a word or a dash, such as kg, above every column of numbers."""
+    """Whether the row under the header has a word or a dash, such as kg, above every column of numbers.
+
+    A row of nothing but longer words is more likely a faulty reading, which must not vanish.
+    """
     above_numbers = [
         "".join(_filled([cell]))
         for cell, *cells in zip(row, *below, strict=True)
         if all(NUMBER.fullmatch(text) for text in _filled(cells) or [""])
     ]
     words = [text for text in above_numbers if text == "-" or not (text.lower() in EMPTY or NUMBER.fullmatch(text))]
-    return len(words) == len(above_numbers) > 1
+    return len(words) == len(above_numbers) > 1 and not all(re.fullmatch(r"#.*|[A-Za-z ]{3,}", word) for word in words)
 
 
 def _named(cells: pd.DataFrame) -> pd.DataFrame:
@@ -107,13 +109,16 @@ def _named(cells: pd.DataFrame) -> pd.DataFrame:
     has_units = len(below) > 1 and _is_units(below[0], below[1:])
     if has_units or _is_header(first, [row for row in below if _filled(row)]):
         names, cells = ["".join(_filled([cell])) for cell in first], cells.iloc[1 + has_units :]
+        if has_units:
+            log.warning(f"Line {cells.index[0] - 1} is taken for a row of units, and skipped.")
     else:
+        log.info("The table's first row is data, so its columns are known by position.")
         names = [""] * len(first)
     cells = cells.dropna(how="all")
     kept = [i for i, name in enumerate(names) if name or cells.iloc[:, i].notna().any()]
     header = any(names)
     names = [names[i] or (f"Unnamed: {i}" if header else str(position)) for position, i in enumerate(kept)]
-    return cells.iloc[:, kept].set_axis(names, axis=1).rename_axis("line")
+    return cells.iloc[:, kept].set_axis(names, axis=1).rename_axis(LINE)
 
 
 def _read_sheet(path: Path) -> pd.DataFrame:

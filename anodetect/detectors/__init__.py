@@ -5,6 +5,7 @@ import tomllib
 from dataclasses import fields
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from inspect import signature
 from typing import Any
 
 from anodetect.detectors.base import Detector, Schedule, Trained
@@ -27,10 +28,18 @@ def registered() -> dict[str, EntryPoint]:
     return found
 
 
+def _construct(kind: Any, /, **arguments: Any) -> Any:
+    try:
+        signature(kind).bind(**arguments)
+    except TypeError as error:
+        raise AnodetectError(f"The config does not fit {kind.__name__}: {error}. See its keys with --help.") from None
+    return kind(**arguments)
+
+
 def build_features(spec: dict[str, Any], shape: tuple[int, ...], shared: dict[str, Features]) -> Features:
     """Features from a name and plain arguments. Equal ones are built once."""
     if (key := json.dumps(spec, sort_keys=True)) not in shared:
-        shared[key] = FEATURES[spec["name"]](shape, **{k: v for k, v in spec.items() if k != "name"})
+        shared[key] = _construct(FEATURES[spec["name"]], shape=shape, **{k: v for k, v in spec.items() if k != "name"})
     return shared[key]
 
 
@@ -51,4 +60,4 @@ def build(spec: dict[str, Any], shape: tuple[int, ...], shared: dict[str, Featur
     detector = registered()[name].load()
     if issubclass(detector, Trained):
         arguments["schedule"] = Schedule(**{field.name: arguments.pop(field.name) for field in fields(Schedule)})
-    return detector(**arguments)
+    return _construct(detector, **arguments)

@@ -3,9 +3,18 @@
 import torch
 from torch import Tensor, nn
 
+from anodetect.errors import AnodetectError
+
+MOST_FEATURES = 4096
+
 
 def principal_axes(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, the variances in rising order, and their axes as columns, in double precision."""
+    if z.shape[1] > MOST_FEATURES:
+        raise AnodetectError(
+            f"{z.shape[1]:,} features are over this model's limit of {MOST_FEATURES:,}. Use other features, a smaller "
+            "features.size, or model=knn."
+        )
     mean = z.mean(0, dtype=torch.float64)
     covariance = z.new_zeros(z.shape[1], z.shape[1], dtype=torch.float64)
     for chunk in z.split(4096):

@@ -17,8 +17,12 @@ MOST_NEIGHBOURS = 50_000
 
 
 def count_invariants(variances: Tensor, share: float) -> int:
-    """How many of the smallest principal components together explain less than `share` of the variance; at least 1."""
-    return max(1, int((variances.cumsum(0) < share * variances.sum()).sum()))
+    """How many of the smallest principal components together explain less than `share` of the variance.
+
+    At least one more than those without any variance, such as constant columns, or nothing would be left to learn.
+    """
+    least = min(len(variances), 1 + int((variances <= 1e-10 * variances.sum()).sum()))
+    return max(least, int((variances.cumsum(0) < share * variances.sum()).sum()))
 
 
 class NLInvs(Trained):

@@ -9,8 +9,9 @@ from anodetect.detectors.networks import mlp
 class VolumePreservingNetwork(nn.Module):
     """Pairs of a rotation and a coupling layer, then a last rotation. It starts as the identity.
 
-    A coupling adds a function of the second half of the coordinates to the first. Rotations are Cayley transforms
-    of the last `rotated` coordinates: the cost of rotating all of them would grow with the cube of their number.
+    A coupling adds a function of the second half of the coordinates to the first. Rotations are Cayley transforms.
+    Unlike in the poster, they turn only the last `rotated` coordinates, since their cost is cubic. On wider input,
+    the rest of the second half therefore feeds the couplings but stays linear itself.
     """
 
     def __init__(self, width: int, couplings: int, hidden: list[int], rotated: int) -> None:

@@ -24,21 +24,32 @@ def has_fast_bfloat16(device: torch.device) -> bool:
 
 
 @lru_cache(maxsize=1)
-def _pretrained_state(architecture: str, weights: str | None, **options: Any) -> dict[str, Tensor]:
-    import timm
+def _hub_state(architecture: str) -> dict[str, Tensor]:
+    from timm.models import load_state_dict_from_hf
+
+    return dict(load_state_dict_from_hf(f"timm/{architecture}", weights_only=True))
+
+
+def _read_state(architecture: str, weights: str | None) -> dict[str, Tensor]:
+    from timm.models import load_state_dict
 
     if weights is not None and not Path(weights).expanduser().is_file():
         raise AnodetectError(f"features.weights={weights} does not exist. Give a weights file of timm/{architecture}.")
-    overlay = None if weights is None else {"file": str(Path(weights).expanduser())}
     try:
-        with torch.random.fork_rng([]):
-            network = timm.create_model(architecture, True, pretrained_cfg_overlay=overlay, num_classes=0, **options)
+        return (
+            _hub_state(architecture)
+            if weights is None
+            else load_state_dict(str(Path(weights).expanduser()), weights_only=True)
+        )
     except Exception as error:  # of the network, the hub or the file
-        raise AnodetectError(
-            f"The weights {weights or architecture} could not be loaded ({one_line(error)[:200]}). Download "
-            f"model.safetensors from huggingface.co/timm/{architecture} and give it as features.weights."
-        ) from None
-    return network.state_dict()
+        raise _unusable(architecture, weights, one_line(error)[:200]) from None
+
+
+def _unusable(architecture: str, weights: str | None, cause: str) -> AnodetectError:
+    return AnodetectError(
+        f"The weights {weights or architecture} could not be loaded ({cause}). Download model.safetensors from "
+        f"huggingface.co/timm/{architecture} and give it as features.weights."
+    )
 
 
 class Pretrained(Features):
@@ -85,11 +96,21 @@ class Pretrained(Features):
     def options(self) -> dict[str, Any]:
         return {}
 
+    def adapted(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        return state
+
     def train(self, mode: bool = True) -> "Pretrained":
         return super().train(False)
 
     def learn(self, train: Samples) -> None:
-        self.network.load_state_dict(_pretrained_state(self.architecture, self.weights, **self.options()), strict=False)
+        state = self.adapted(_read_state(self.architecture, self.weights))
+        for name, own in self.network.state_dict().items():
+            if name.endswith("num_batches_tracked"):  # old files lack it, and it has no effect
+                own.zero_()
+            elif name in state and state[name].shape == own.shape:
+                own.copy_(state[name])
+            else:
+                raise _unusable(self.architecture, self.weights, f"it has no {name} of shape {list(own.shape)}")
         self.low_precision.fill_(
             has_fast_bfloat16(train.device) if self.precision == "auto" else self.precision == "bfloat16"
         )
@@ -149,3 +170,9 @@ class DINOv2(Pretrained):
 
     def options(self) -> dict[str, Any]:
         return {"img_size": self.size}
+
+    def adapted(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """With the position embedding resampled to this size."""
+        from timm.models.vision_transformer import checkpoint_filter_fn
+
+        return checkpoint_filter_fn(dict(state), self.network) if "pos_embed" in state else state

@@ -83,6 +83,8 @@ class RunFolder:
         advice = "Nothing was changed; choose another out."
         if self.path.exists() and not self.path.is_dir():
             raise AnodetectError(f"out={self.path} is a file. {advice}")
+        if (self.path / "multirun.yaml").exists():
+            raise AnodetectError(f"{self.path} holds a sweep. {advice}")
         if not self.started:
             if taken := [name for name in RESULTS if (self.path / name).exists()]:
                 raise AnodetectError(f"{self.path} already holds {taken[0]}. {advice}")
@@ -131,13 +133,17 @@ class RunFolder:
         if self.path.is_dir():
             with suppress(Timeout), self._lock(blocking=False):
                 self._reset()
+                (self.path / "error.txt").unlink(missing_ok=True)
 
     def _reset(self) -> None:
         """Remove what an unfinished run left."""
-        if self.finished:
+        if self.finished or not self.started:
             return
+        for attempt in self.path.glob("wandb/offline-run-*"):
+            if attempt.stat().st_mtime >= (self.path / "config.yaml").stat().st_mtime:
+                shutil.rmtree(attempt, ignore_errors=True)
         shutil.rmtree(self.path / "heatmaps", ignore_errors=True)
-        for name in (*RESULTS, "error.txt", "config.yaml"):
+        for name in (*RESULTS, "config.yaml"):
             (self.path / name).unlink(missing_ok=True)
 
     def remove_if_empty(self) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from anodetect.report.folder import RunFolder, finished_runs, swept_value
+from anodetect.config.compose import flattened
+from anodetect.report.folder import WITHOUT_EFFECT, RunFolder, finished_runs, swept_value
 from anodetect.report.published import CIFAR_CLASSES, published
 
 STANDARD = ["model", "data", "setting", "digit", "seed"]
@@ -15,23 +16,34 @@ def _row(run: RunFolder, config: dict[str, Any], swept: list[str]) -> dict[str, 
     metrics, data = run.metrics(), config["data"]
     by_class = {key: config[key] if data.get("setting") else None for key in ("setting", "digit")}
     low, high = metrics.pop("false_anomaly_range") or (None, None)
-    del metrics["rejection_rate"]
+    classes = list(metrics.pop("rejection_rate") or ())
     return {
         **{"model": config["model"]["name"], "data": data["source"], **by_class, "seed": config["seed"]},
         **{key: swept_value(config, key) for key in swept},
         **{"label": config["model"].get("label"), "case": metrics.pop("chosen_class", None) or data.get("name")},
         **metrics,
-        **{"false_anomaly_low": low, "false_anomaly_high": high, "run": run.path.name},
+        **{"false_anomaly_low": low, "false_anomaly_high": high, "run": run.path.name, "classes": classes},
     }
+
+
+def _differing(configs: list[dict[str, Any]]) -> list[str]:
+    """Keys that differ among the runs of one method on one data set, as when a sweep was extended with others."""
+    first: dict[tuple[Any, ...], dict[str, Any]] = {}
+    keys = []
+    for config in configs:
+        flat = flattened({key: value for key, value in config.items() if key not in WITHOUT_EFFECT})
+        other = first.setdefault((flat["model.name"], flat.get("model.label"), flat["data.source"]), flat)
+        keys += [key for key in flat if key in other and flat[key] != other[key]]
+    return ["features" if key == "features.name" else key for key in keys]
 
 
 def summary(root: Path) -> pd.DataFrame:
     """A row for each finished run: what was swept, then the scalar metrics."""
     runs = [(run, config) for run in finished_runs(root) if "run" not in (config := run.config())]
     runs.sort(key=lambda pair: pair[1]["record"].get("job", 0))
-    swept = [
-        key for key in dict.fromkeys(k for _, c in runs for k in c["record"].get("swept", [])) if key not in STANDARD
-    ]
+    configs = [config for _, config in runs]
+    named = [key for config in configs for key in config["record"].get("swept", [])]
+    swept = [key for key in dict.fromkeys([*named, *_differing(configs)]) if key not in STANDARD]
     table = pd.DataFrame([_row(run, config, swept) for run, config in runs], dtype=object)
     table.attrs["swept"] = swept
     return table
@@ -43,16 +55,19 @@ def _block(runs: pd.DataFrame, source: str, setting: str, swept: list[str]) -> s
     method = name
     for key in swept:
         if key != "data.name" and runs[key].astype(str).nunique() > 1:
-            method = method + f" {key}=" + runs[key].map(str)
+            method = method + (f" {key}=" + runs[key].map(str)).where(runs[key].notna(), "")
     runs = runs.assign(method=method, name=name, case=runs["case"].fillna(""))
-    cases = list(dict.fromkeys(runs["case"]))
+    cases = sorted(dict.fromkeys(runs["case"]), key=lambda case: int(case) if case.isdecimal() else 0)
+    comparable = source != "classes" or set(runs["classes"].iloc[0]) == set(CIFAR_CLASSES)
     paper, rows = "paper" if source == "mnist" else "poster", []
     for label, own in runs.groupby("method", sort=False):
         auroc = own["auroc"].astype(float).groupby(own["case"]).mean().reindex(cases)
         rates = own[["false_anomaly_rate", "detection_rate"]].astype(float).groupby(own["case"]).mean().mean()
         rows.append([label, *auroc, auroc.mean(), *rates])
         if len(
-            theirs := pd.Series(published(source, setting, own["name"].iloc[0])).reindex(auroc.dropna().index).dropna()
+            theirs := pd.Series(published(source, setting, own["name"].iloc[0] if comparable else ""))
+            .reindex(auroc.dropna().index)
+            .dropna()
         ):
             rows.append([f"  {paper}", *theirs.reindex(cases), theirs.mean(), None, None])
     table = pd.DataFrame(rows, columns=["", *cases, "mean", "false anomalies", "detected"])
@@ -63,7 +78,9 @@ def _block(runs: pd.DataFrame, source: str, setting: str, swept: list[str]) -> s
     lines.append(table.to_string(float_format="{:.3f}".format, na_rep=""))
     if paper == "poster" and len(rows) > runs["method"].nunique():
         lines.append("The poster trains on all normal data; these runs hold some out to calibrate.")
-        if source == "classes" and set(cases) <= set(CIFAR_CLASSES):
+        if source == "goldstein":
+            lines.append("These runs also scale the columns, each as its model.scaling says.")
+        if source == "classes":
             lines.append("The poster's figures are for CIFAR-10's original, lossless images.")
     return "\n".join(lines)
 

@@ -4,3 +4,4 @@ grey: {name: ensemble, members: [mixture, knn]}
 colour: {name: mahalanobis, shrinkage: 1.0}
 photo: patch_knn
 table: {name: ensemble, members: [hull, local_knn]}
+pixels: knn  # for images with features=raw
