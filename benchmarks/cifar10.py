@@ -4,8 +4,13 @@ import os
 
 from benchmarks.measure import run_parts, show, sweep
 
+# Every image counts by itself, as with data=cifar10.
 FOLDER = os.environ.get("CIFAR10_FOLDER")
-DATA = [*(["data=classes", f"data.path={FOLDER}"] if FOLDER else ["data=cifar10"]), "digit=range(10)", "logger=none"]
+DATA = [
+    *(["data=classes", f"data.path={FOLDER}", "data.group=none"] if FOLDER else ["data=cifar10"]),
+    "digit=range(10)",
+    "logger=none",
+]
 
 
 def poster() -> None:

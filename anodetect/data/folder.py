@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +25,7 @@ SUFFIXES = {
     *(".jp2", ".heic", ".heif", ".jxl", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".dcm"),
 }
 GOOD = "good"
+MOST_VALUES_KEPT = 3 * 32 * 32
 
 
 class ImageFiles(Source):
@@ -120,6 +124,21 @@ class ImageFiles(Source):
                     self.masks.setdefault(index, mask)
 
 
+@lru_cache(maxsize=2**16)
+def _small_image(file: Path, shape: tuple[int, ...]) -> Tensor:
+    return reshape(read_image(file)[None], shape)
+
+
+class ClassFiles(ImageFiles):
+    """The jobs of a sweep read the same files again and again, so a worker keeps small images decoded."""
+
+    def batch(self, indices: np.ndarray) -> Tensor:
+        if prod(self.form.shape) <= MOST_VALUES_KEPT:
+            with suppress(AnodetectError):  # the plain path notes which files are broken
+                return torch.cat([_small_image(self.files[index], self.form.shape) for index in indices])
+        return super().batch(indices)
+
+
 def _folder(path: Path) -> Path:
     if not path.is_dir():
         raise AnodetectError(f"{path} is not a folder. Give a folder of images, or use data=table for a table.")
@@ -155,7 +174,7 @@ def class_folders(path: Path, photo_size: int) -> ImageFiles:
         raise AnodetectError(
             f"{path} needs train/<class>/ and test/<class>/. For normal images alone, use data=folder."
         )
-    source = ImageFiles.under(root, [root / "train", root / "test"], photo_size)
+    source = ClassFiles.under(root, [root / "train", root / "test"], photo_size)
     source.label_by_folder(1)
     return source
 

@@ -1,5 +1,6 @@
 """Non-linear invariants."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from anodetect.errors import AnodetectError
 from anodetect.features import Features
 
 MOST_NEIGHBOURS = 50_000
+NARROW = 64
 
 
 def count_invariants(variances: Tensor, share: float) -> int:
@@ -60,6 +62,8 @@ class NLInvs(Trained):
             raise AnodetectError(
                 f"nl_invs needs 2 or more features, and no fewer than model.invariants; there are {self.width}."
             )
+        # Adam moves every weight alike, so a wide layer's output would jump in proportion to its inputs.
+        self.schedule = replace(schedule, lr=schedule.lr * min(1, NARROW / self.width))
         self.variance_share, self.invariants = variance_share, invariants
         self.knn_weight = knn_weight if score == "default" else 0
         self.network = VolumePreservingNetwork(self.width, couplings, hidden, rotated)

@@ -9,7 +9,7 @@ rotated: 64
 steps: 1500
 epochs: 300
 batch_size: 128
-lr: 0.01
+lr: 0.01  # lowered in proportion beyond 64 features
 weight_decay: 0.0
 scaling: root
 takes: anything
