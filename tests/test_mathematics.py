@@ -134,7 +134,7 @@ def test_nl_invs_learns_a_curve_that_has_no_linear_invariant():
 
 def test_the_knn_term_is_optional():
     plain, both = (scores(learned("nl_invs", score=score, steps=0)) for score in ("plain", "default"))
-    ratio = (both - plain) / scores(learned("knn"))
+    ratio = (both - plain) / scores(learned("knn", k=2))
     assert ratio.min() > 0 and ratio == pytest.approx(ratio[0], rel=1e-3)
 
 

@@ -6,24 +6,8 @@ import numpy as np
 import pandas as pd
 
 ID_WORDS = {"id", "uid", "uuid", "idx", "index", "row", "serial", "unnamed", "lot", "batch", "key", "seq", "sequence"}
-TIME_WORDS = {
-    "time",
-    "timestamp",
-    "ts",
-    "t",
-    "date",
-    "datetime",
-    "epoch",
-    "unix",
-    "utc",
-    "created",
-    "elapsed",
-    "day",
-    "week",
-    "month",
-    "year",
-    "uptime",
-}
+TIME_WORDS = {"time", "timestamp", "ts", "t", "date", "datetime", "epoch", "unix", "utc", "created", "elapsed"}
+TIME_WORDS |= {"day", "week", "month", "year", "uptime"}
 UNIX_TIMES = [(9e8 * unit, 2.5e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
 
 

@@ -59,6 +59,7 @@ def column_name(name: Any) -> str:
 
 
 def _scalar(cell: Any) -> Any:
+    """Lists and bytes count as text."""
     return cell if pd.api.types.is_scalar(cell) and not isinstance(cell, bytes) else repr(cell)
 
 
@@ -81,9 +82,8 @@ class Table(Source):
         self.frame = frame.set_axis([column_name(str(name)) for name in frame.columns], axis=1)
         if len(twice := self.frame.columns[self.frame.columns.duplicated()]):
             raise AnodetectError(f"{name} has more than one column named {listed(set(twice))}. Rename or remove one.")
-        for column in [
-            name for name, dtype in self.frame.dtypes.items() if dtype == np.object_
-        ]:  # lists and bytes count as text
+        mixed = [name for name, dtype in self.frame.dtypes.items() if dtype == np.object_]
+        for column in mixed:
             self.frame[column] = self.frame[column].map(_scalar).astype(object)
         self.is_training = False
         self.chosen = None if columns is None else [self._known(name, "data.columns") for name in columns]
@@ -193,9 +193,8 @@ class Table(Source):
     def _encode(self, column: Column, mark: str, out: np.ndarray) -> None:
         raw = self.frame[column.name]
         if column.type == "category":
-            out[np.arange(len(out)), pd.Index(column.categories).get_indexer(cells.categories(raw))] = (
-                1  # others: the last
-            )
+            place = pd.Index(column.categories).get_indexer(cells.categories(raw))
+            out[np.arange(len(out)), place] = 1  # any other category has the place -1, which is the last
             return
         values, wrong = cells.seconds(raw) if column.type == "time" else cells.numbers(raw, mark)
         wrong = wrong | (np.abs(values) > LARGEST)

@@ -1,5 +1,5 @@
 name: knn
-k: 2
+k: 1
 most: 50000  # samples in the memory bank
 scaling: standard
 takes: anything
