@@ -9,8 +9,11 @@ from PIL import Image, ImageEnhance
 
 import anodetect
 from anodetect import AnodetectError
+from anodetect.config.compose import defaults
+from anodetect.data.datamodule import DataModule
 from anodetect.data.folder import ImageFiles
 from anodetect.data.images import read_image
+from anodetect.data.inputs import source_of
 
 
 @pytest.fixture(scope="module")
@@ -207,3 +210,10 @@ def test_predicted_strata_even_out_the_rate(digits, tmp_path):
     rates = [[model.flag(digits[d][350:]).mean() for d in (1, 8)] for model in (pooled, anodetect.load(tmp_path))]
     assert rates[0][0] < 0.04 and rates[0][1] > 0.14
     assert rates[1] == pytest.approx([0.1, 0.1], abs=0.06)
+
+
+def test_runs_of_one_writer_stay_on_one_side():
+    source = source_of(np.random.default_rng(0).random((1000, 4, 4)), 224)
+    source.run_length = 50
+    data = DataModule(source, defaults(), torch.device("cpu"))
+    assert len(data.calibration) == 200 and not set(data.calibration.indices // 50) & set(data.train.indices // 50)

@@ -9,7 +9,7 @@ from lightning import LightningDataModule
 from anodetect.conformal.sizes import Guarantee
 from anodetect.console import log
 from anodetect.data.source import Samples, Source
-from anodetect.data.splits import calibration_mask
+from anodetect.data.splits import calibration_mask, shuffled_groups, shuffled_in_runs
 from anodetect.errors import AnodetectError
 
 
@@ -27,14 +27,15 @@ class DataModule(LightningDataModule):
             log.info(f"Some samples are copies or closely related: {len(normal)} make {len(set(groups))} groups.")
         self.source, self.predicts_strata = source, str(config["data"].get("stratum")).startswith("predicted")
         self.guarantee = Guarantee(config["alpha"], config["confidence"], config["fdr"])
+        rng = None if source.in_time_order else np.random.default_rng([config["seed"], 1])
         held = calibration_mask(
-            len(normal),
-            groups,
+            shuffled_in_runs(normal, source.run_length, rng)
+            if groups is None
+            else shuffled_groups(groups, len(normal), rng),
             None if source.strata is None else source.strata[normal],
             self.guarantee,
             config["calibration"]["share"],
             config["calibration"]["most"],
-            None if source.in_time_order else np.random.default_rng([config["seed"], 1]),
             spare=1.5 if self.predicts_strata else 1.0,  # some samples will be predicted into another class
             inferred=inferred,
         )

@@ -52,7 +52,12 @@ def _mnist_sample() -> tuple[Tensor, np.ndarray, np.ndarray]:
 
 def images(name: str, classes: list[str]) -> PublicImages:
     loaded = _mnist_sample() if name == "mnist_sample" else _torchvision(name, data_dir(), tuple(map(str, classes)))
-    return PublicImages(name, *loaded)
+    source = PublicImages(name, *loaded)
+    if name == "mnist":
+        # A writer's digits lie within a few hundred rows. If they straddled training and calibration, calibration
+        # scores would be too low for new writers.
+        source.run_length = 1000
+    return source
 
 
 class PublicTable(Table):

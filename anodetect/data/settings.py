@@ -4,6 +4,7 @@ import numpy as np
 
 from anodetect.config.rules import class_named
 from anodetect.data.source import UNKNOWN, Source
+from anodetect.data.splits import shuffled_in_runs
 
 
 def apply_setting(source: Source, setting: str, digit: int | str, order: list[str] | None) -> None:
@@ -19,4 +20,5 @@ def use_development_split(source: Source) -> None:
     source.is_anomaly[source.in_test] = UNKNOWN
     training = np.flatnonzero(~source.in_test)
     source.in_test = np.zeros(len(source), dtype=bool)
-    source.in_test[np.random.default_rng(0).choice(training, len(training) // 6, replace=False)] = True
+    place = shuffled_in_runs(training, source.run_length, np.random.default_rng(0))
+    source.in_test[training] = place < len(training) // 6

@@ -41,6 +41,8 @@ class Source(ABC):
         self.in_test = np.zeros(len(ids), dtype=bool)
         self.groups: np.ndarray | None = None
         self.strata: np.ndarray | None = None
+        self.run_length = 1
+        """Samples are split in runs of so many, where neighbours in the file share an origin that is not recorded."""
         self.in_time_order = False
         """Whether samples were found to depend on those before them. The latest groups are then the ones held out."""
         self.chosen_class: str | None = None

@@ -9,33 +9,39 @@ from anodetect.errors import AnodetectError
 FEWEST_TO_TRAIN = 10
 
 
-def _shuffled_groups(groups: np.ndarray | None, n: int, rng: np.random.Generator | None) -> np.ndarray:
+def shuffled_groups(groups: np.ndarray | None, n: int, rng: np.random.Generator | None) -> np.ndarray:
     """For each sample, its group's place in a random order of the groups; without `rng`, the latest come first."""
     codes = np.arange(n) if groups is None else pd.factorize(groups)[0]
     return codes.max() - codes if rng is None else rng.permutation(codes.max(initial=-1) + 1)[codes]
 
 
+def shuffled_in_runs(indices: np.ndarray, length: int, rng: np.random.Generator | None) -> np.ndarray:
+    """For each sample, its place in a random order that keeps runs of `length` consecutive indices together."""
+    return shuffled_groups(indices // length, len(indices), rng).argsort(kind="stable").argsort()
+
+
 def hold_out(n: int, groups: np.ndarray | None, share: float, most: int, rng: np.random.Generator | None) -> np.ndarray:
     """A mask of about `share` of the groups, at least one and at most `most`."""
-    place = _shuffled_groups(groups, n, rng)
+    place = shuffled_groups(groups, n, rng)
     return place < np.clip(round(share * (place.max(initial=-1) + 1)), 1, most)
 
 
 def calibration_mask(
-    n: int,
-    groups: np.ndarray | None,
+    place: np.ndarray,
     strata: np.ndarray | None,
     guarantee: Guarantee,
     share: float,
     most: int,
-    rng: np.random.Generator | None,
     spare: float = 1.0,
     inferred: bool = False,
 ) -> np.ndarray:
-    """Choose `share` of the groups of every stratum, or `spare` times what the guarantee needs if that is more."""
-    place, needed = _shuffled_groups(groups, n, rng), guarantee.samples_needed
+    """Choose the first `share` of the groups of every stratum, or `spare` times what the guarantee needs if more.
+
+    `place` is the place of each sample's group in a random order.
+    """
+    n, needed = len(place), guarantee.samples_needed
     if inferred:  # a large block of copies, such as a blank frame, will come again: the detector must learn it
-        place[np.bincount(place)[place] > max(10, n / 20)] += n
+        place = place + n * (np.bincount(place)[place] > max(10, n / 20))
     by_stratum = {"": np.arange(n)} if strata is None else pd.Series(place).groupby(strata).indices
     chosen = []
     for name, rows in by_stratum.items():
