@@ -49,7 +49,7 @@ def untrained() -> None:
 
 
 def exchangeable() -> None:
-    """The rate on held-out runs of the training file, drawn as the calibration split is. Validity does not depend on training long."""
+    """The rate on held-out runs of the training file, drawn as the calibration split is. Training is short."""
     short = ["data.development=true", "model.steps=100", "logger=none"]
     means("Held-out normals of the training file", sweep("exchangeable", "experiment=paper", *short))
 
