@@ -47,12 +47,9 @@ class Gaussians(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         def squares(chunk: Tensor) -> Tensor:
-            lengths = [
-                ((chunk - mean) @ whiten).norm(dim=1) for mean, whiten in zip(self.means, self.whiten, strict=True)
-            ]
-            return torch.stack(lengths, 1).square()
+            return ((chunk - self.means[:, None]) @ self.whiten).norm(dim=2).square().T
 
-        return in_chunks(squares, z, 1024)
+        return in_chunks(squares, z, 128)
 
     def likeliest(self, z: Tensor) -> Tensor:
         return (self(z) - 2 * self.whiten.diagonal(dim1=1, dim2=2).log().sum(1)).argmin(1)
