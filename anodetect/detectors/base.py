@@ -133,4 +133,12 @@ def one_cycle(done: float) -> float:
 
 def in_chunks(function: Callable[[Tensor], Tensor] | nn.Module, z: Tensor, size: int = 512) -> Tensor:
     """Apply a network to many samples without holding all its activations."""
-    return torch.cat([function(chunk) for chunk in z.split(size)])
+    first = function(z[:size])
+    if len(z) <= size:
+        return first
+    # Small results kept between the large temporaries would fragment the heap, so all go into one tensor.
+    results = first.new_empty(len(z), *first.shape[1:])
+    results[:size] = first
+    for start in range(size, len(z), size):
+        results[start : start + size] = function(z[start : start + size])
+    return results
