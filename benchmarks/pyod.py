@@ -36,12 +36,18 @@ def fit_and_score(tool: str, model: str, setting: str) -> dict[str, Any]:
     return {"auroc": roc_auc_score(data.source.is_anomaly[data.test.indices], scores), "seconds": seconds}
 
 
-def compare() -> None:
-    cases = [
-        (tool, model, s) for s in ("one_vs_all", "all_vs_one") for model in PEERS for tool in ("anodetect", "pyod")
-    ]
+def compare(setting: str) -> None:
+    cases = [(tool, model, setting) for model in PEERS for tool in ("anodetect", "pyod")]
     show("Fit and score", pd.DataFrame({case: in_new_process(fit_and_score, *case) for case in cases}).T)
 
 
+def one_vs_all() -> None:
+    compare("one_vs_all")
+
+
+def all_vs_one() -> None:
+    compare("all_vs_one")
+
+
 if __name__ == "__main__":
-    run_parts(compare)
+    run_parts(one_vs_all, all_vs_one)

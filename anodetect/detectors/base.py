@@ -13,6 +13,8 @@ from anodetect.data.source import Samples
 from anodetect.features import Features
 from anodetect.features.scaling import Scaler
 
+FEWEST_STEPS = 300
+
 Train = Callable[["Detector", "Batches"], None]
 """Runs a Lightning Trainer on a detector."""
 
@@ -62,7 +64,7 @@ class Detector(LightningModule):
 
 @dataclass(frozen=True)
 class Schedule:
-    """A budget of `steps`, cut short where small data would be seen more than `epochs` times."""
+    """A budget of `steps`, cut short (to no fewer than 300) where data would be seen more than `epochs` times."""
 
     steps: int
     epochs: int
@@ -76,7 +78,8 @@ class Batches:
 
     def __init__(self, z: Tensor, schedule: Schedule, share: float = 1.0) -> None:
         self.z, self.size = z, min(schedule.batch_size, len(z))
-        self.steps = round(share * min(schedule.steps, schedule.epochs * math.ceil(len(z) / self.size)))
+        passes = schedule.epochs * math.ceil(len(z) / self.size)
+        self.steps = round(share * min(schedule.steps, max(FEWEST_STEPS, passes)))
 
     def __len__(self) -> int:
         return self.steps

@@ -1,6 +1,6 @@
 # What to use for each kind of data. Small images are at most 64 pixels a side.
 name: auto
-grey: {name: ensemble, members: [mixture, knn]}
+grey: {name: ensemble, members: [mixture, {name: knn, k: 3}]}
 colour: {name: mahalanobis, shrinkage: 1.0}
 photo: patch_knn
 table: {name: ensemble, members: [hull, local_knn]}

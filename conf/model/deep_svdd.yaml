@@ -7,7 +7,7 @@ hidden: [128]  # of the decoder that pretrains it, and of the network itself on 
 latent: 128
 pretraining: 0.3  # the share of the steps spent as an autoencoder
 steps: 1200
-epochs: 25
+epochs: 7
 batch_size: 64
 lr: 0.001
 weight_decay: 0.0001

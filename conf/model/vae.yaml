@@ -4,7 +4,7 @@ hidden: [256, 128]
 latent: 16
 kl_weight: 0.5
 steps: 1500
-epochs: 30
+epochs: 10
 batch_size: 128
 lr: 0.004
 weight_decay: 0.0
