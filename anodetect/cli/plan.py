@@ -33,9 +33,10 @@ def content_of(path: str | None) -> str | None:
 
 def _checked(config: dict[str, Any]) -> dict[str, Any]:
     """A valid config whose paths no longer depend on the working directory."""
-    for key in config.keys() - defaults().keys():
-        raise unknown_key(key, defaults())
-    for key, default in defaults().items():
+    known = defaults()
+    for key in config.keys() - known.keys():
+        raise unknown_key(key, known)
+    for key, default in known.items():
         if isinstance(default, dict) and not isinstance(config.get(key), dict):
             raise AnodetectError(f"{key} is a group of keys, and cannot be {config.get(key)}. See --help.")
     validate(config)

@@ -60,13 +60,13 @@ def run_job(plan: Plan, number: int) -> None:
 
 @contextmanager
 def _watching(folders: list[RunFolder]) -> Iterator[None]:
-    done, pending = threading.Event(), {folder for folder in folders if not (folder.finished or folder.error)}
+    done, pending = threading.Event(), {folder for folder in folders if not folder.ended}
     options = {"initial": len(folders) - len(pending), "delay": 0, "leave": True, "smoothing": 0, "miniters": 1}
 
     def watch(bar: Any) -> None:
         while pending:
             last = done.wait(0.5)
-            ended = {folder for folder in pending if folder.finished or folder.error}
+            ended = {folder for folder in pending if folder.ended}
             pending.difference_update(ended)
             bar.update(len(ended))
             if last:
@@ -104,7 +104,7 @@ def _launch_all(plan: Plan, launch: Launch) -> None:
     """When a worker is killed, joblib stops all. The jobs then in flight are tried again, each alone."""
     folders, queue = [plan.folder(config) for config in plan.jobs], [(list(range(len(plan.jobs))), False)]
     for numbers, alone in queue:
-        if not (todo := [i for i in numbers if not (folders[i].finished or folders[i].error)]):
+        if not (todo := [i for i in numbers if not folders[i].ended]):
             continue
         workers = plan.workers if plan.workers != -1 else min(len(todo), parallel_jobs(plan.jobs[0]["trainer"]))
         try:  # joblib would run a single worker's job in this process, which must outlive it

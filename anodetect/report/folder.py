@@ -61,6 +61,10 @@ class RunFolder:
         file = self.path / "error.txt"
         return file.read_text(encoding="utf-8").strip() if file.is_file() else None
 
+    @property
+    def ended(self) -> bool:
+        return self.finished or bool(self.error)
+
     def _read(self, name: str, parse: Any) -> dict[str, Any]:
         try:
             return dict(parse((self.path / name).read_text(encoding="utf-8")))
