@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anodetect.config.compose import compose_for_api
+from anodetect.config.compose import add_config_dir, compose_for_api
 from anodetect.conformal.calibration import require_one_each
 from anodetect.conformal.labels import as_labels
 from anodetect.data.datamodule import DataModule
@@ -29,6 +29,7 @@ def fit(
     columns: list[str] | None = None,
     features: str | None = None,
     overrides: dict[str, Any] | None = None,
+    config_dir: str | os.PathLike[str] | None = None,
 ) -> Model:
     """Fit a detector on most of the normal samples, and calibrate it on the rest.
 
@@ -42,7 +43,9 @@ def fit(
         predict_strata: Learn to predict the strata, which then need not be known at scoring time.
         columns: The columns of a table to use, in place of all but ids and timestamps.
         overrides: Any other config keys, such as `{"model.k": 5}` with `model="knn"`.
+        config_dir: A folder of further configs, as for `--config-dir`. It stays known to later calls.
     """
+    add_config_dir(None if config_dir is None else os.fspath(config_dir))
     given = {"seed": seed, "alpha": alpha, "confidence": confidence, "fdr": fdr} | (overrides or {})
     config = compose_for_api(model, features, {key: _plain(value) for key, value in given.items() if value is not None})
     source = source_of(normal, config["data"]["size"], [columns] if isinstance(columns, str) else columns)

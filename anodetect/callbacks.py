@@ -10,15 +10,17 @@ import torch.nn.functional as F
 from lightning import Callback, LightningModule, Trainer
 
 from anodetect.conformal import metrics
-from anodetect.conformal.sizes import Guarantee
+from anodetect.conformal.rates import rates, rejection_rates
+from anodetect.conformal.sizes import Guarantee, chance_range
 from anodetect.data.folder import ImageFiles
-from anodetect.data.images import read_image
+from anodetect.data.images import read_image, thumbnails
 from anodetect.data.source import UNKNOWN, Samples
 from anodetect.errors import AnodetectError
 from anodetect.pipeline import Assessment, Model
 from anodetect.trainer import trainer_on
 
 PIXEL_BINS = 4096
+MOST_THUMBNAILS = 1000
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,9 @@ class Evaluation:
     """The rows of scores.csv."""
     marked: dict[int, tuple[np.ndarray, np.ndarray]]
     """For each flagged photo, by its index in the source: the heat map, and where that exceeds the threshold."""
+    heat: np.ndarray | None
+    thumbnails: torch.Tensor | None
+    """Of all samples, if they are photos and few enough to keep: decoding one again can take as long as scoring it."""
 
 
 class ConformalEvaluation(Callback):
@@ -36,11 +41,14 @@ class ConformalEvaluation(Callback):
     def __init__(self, model: Model, samples: Samples, guarantee: Guarantee) -> None:
         self.model, self.samples, self.guarantee = model, samples, guarantee
         self.outputs: list[dict[str, torch.Tensor]] = []
+        self.thumbnails: list[torch.Tensor] = []
 
     def on_test_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int, loader: int = 0
     ) -> None:
         self.outputs.append(outputs)
+        if self.model.scorer.form.kind == "photo" and len(self.samples) <= MOST_THUMBNAILS:
+            self.thumbnails.append(thumbnails(batch))
 
     def result(self) -> Evaluation:
         assessment = self.model.scorer.gather(self.samples, self.outputs)
@@ -50,17 +58,17 @@ class ConformalEvaluation(Callback):
         is_anomaly = source.is_anomaly[samples.indices]
         known, normal = is_anomaly != UNKNOWN, is_anomaly == 0
         p, flagged, marked = np.zeros(0), np.zeros(0, dtype=bool), {}
-        extra: dict[str, Any] = {"false_anomaly_range": None, "batch_p_value": None, "rejection_rate": None}
+        extra: dict[str, Any] = dict.fromkeys(("false_anomaly_range", "batch_p_value", "rejection_rate", "sizes"))
         if len(samples):
             decision = calibration.decide(scores, self.guarantee, strata)
             p, flagged, groups = decision.p_values, decision.flagged, self.model.groups_in(samples)
             extra["batch_p_value"] = calibration.batch_p_value(scores, strata, groups)
+            units = np.flatnonzero(normal) if groups is None else groups[normal]
+            extra["sizes"] = calibration.sizes_beside(units, None if strata is None else strata[normal])
             if normal.any() and self.guarantee.fdr is None:
-                units = np.flatnonzero(normal) if groups is None else groups[normal]
-                chance = calibration.chance_range(self.guarantee, units, None if strata is None else strata[normal])
-                extra["false_anomaly_range"] = list(chance)
+                extra["false_anomaly_range"] = list(chance_range(self.guarantee, extra["sizes"].values()))
             if source.classes is not None:
-                extra["rejection_rate"] = metrics.rejection_rates(flagged, source.classes[samples.indices])
+                extra["rejection_rate"] = rejection_rates(flagged, source.classes[samples.indices])
         if len(samples) and assessment.heat is not None:
             heat = assessment.heat[scored].astype(np.float64)
             for i in np.flatnonzero(flagged):
@@ -71,7 +79,7 @@ class ConformalEvaluation(Callback):
             extra["pixel_auroc"] = _pixel_auroc(samples, heat)
         numbers = {
             **metrics.ranking(scores[known], is_anomaly[known]),
-            **metrics.rates(flagged[known], is_anomaly[known]),
+            **rates(flagged[known], is_anomaly[known]),
             **extra,
             "alpha": None if self.guarantee.fdr else self.guarantee.alpha,
             "confidence": self.guarantee.confidence,
@@ -82,7 +90,8 @@ class ConformalEvaluation(Callback):
             "n_flagged": int(flagged.sum()),
             "n_unscored": int((~scored).sum()),
         }
-        return Evaluation(numbers, self._table(assessment, p, flagged), marked)
+        kept = torch.cat(self.thumbnails) if self.thumbnails else None
+        return Evaluation(numbers, self._table(assessment, p, flagged), marked, assessment.heat, kept)
 
     def _table(self, assessment: Assessment, p: np.ndarray, flagged: np.ndarray) -> pd.DataFrame:
         source, indices = self.samples.source, self.samples.indices

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +11,12 @@ from typing import TYPE_CHECKING
 
 from platformdirs import user_cache_path
 
+from anodetect.errors import AnodetectError
+
 if TYPE_CHECKING:
     import pandas as pd
 
+FORMULA = r"\s*[=+\-@]|[\t\r]"
 LITTER = (".", "__MACOSX", "@eaDir", "Thumbs.db")
 
 
@@ -30,6 +34,12 @@ def project_file(name: str) -> Path:
     return package / name if (package / name).exists() else package.parent / name
 
 
+def existing(path: str | os.PathLike[str], key: str = "") -> Path:
+    if not (found := Path(path).expanduser()).exists():
+        raise AnodetectError(f"{key and f'{key}='}{path} does not exist. Check the path.")
+    return found
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path` once the block succeeds."""
@@ -42,20 +52,47 @@ def atomic(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def safe_name(text: str) -> str:
+    """Text fit for a file name. Where that loses something, a hash keeps different texts apart."""
+    if re.fullmatch(r"[\w.-]{1,40}", text):
+        return text
+    return re.sub(r"[^\w.]+", "_", text).strip("_")[-30:] + "_" + hashlib.sha256(text.encode()).hexdigest()[:4]
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def _inert(text: str) -> str:
+    return f"'{text}" if re.match(FORMULA, text) and not re.fullmatch(r"[+-]?\d+(\.\d+)?", text) else text
 
 
 def write_csv(path: Path, table: "pd.DataFrame") -> None:
     """Write a table, with an apostrophe before any text that a spreadsheet would run as a formula."""
     table = table.copy()
     for name in table.select_dtypes(exclude=["number", "bool"]):
-        text = table[name].astype("string")
-        risky = text.str.match(r"\s*[=+\-@]|[\t\r]") & ~text.str.fullmatch(r"[+-]?\d+(\.\d+)?")
-        table[name] = text.mask(risky.fillna(False), "'" + text)
+        table[name] = table[name].astype("string").map(_inert, na_action="ignore")
     with atomic(path) as temporary:
-        table.to_csv(temporary, index=False)
+        table.to_csv(temporary, index=False, header=[_inert(name) for name in table])
+
+
+def read_csv(path: Path, numbers: list[str], texts: list[str]) -> "pd.DataFrame":
+    """What `write_csv` wrote. The `texts` that it has stay text, even NA or 007, and lose the apostrophe."""
+    import pyarrow.compute
+    import pyarrow.csv
+
+    table = pyarrow.csv.read_csv(
+        path,
+        parse_options=pyarrow.csv.ParseOptions(newlines_in_values=True),
+        convert_options=pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(numbers, "float64") | dict.fromkeys(texts, "string")
+        ),
+    )
+    columns = {name: table[name] for name in numbers}
+    for name in (name for name in texts if name in table.column_names):
+        columns[name] = pyarrow.compute.replace_substring_regex(table[name], f"^'({FORMULA})", r"\1")
+    return pyarrow.table(columns).to_pandas()
 
 
 def files_under(root: Path) -> list[Path]:

@@ -10,6 +10,7 @@ alpha: null  # by default, the three are as in training
 confidence: null
 fdr: null
 out: null  # a new folder under outputs/
+report: true  # draw report.html
 
 hydra:
   job:

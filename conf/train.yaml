@@ -18,6 +18,8 @@ confidence: null
 fdr: null
 seed: 0
 out: null  # a new folder under outputs/
+report: true  # draw report.html, and the figures for W&B
+tsne: false  # keep a t-SNE map of the embeddings for the report, at a few seconds a run
 
 calibration:
   share: 0.2  # of the normal samples, or more if the guarantee needs it

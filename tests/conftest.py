@@ -1,7 +1,10 @@
+import io
 import logging
 import os
+import shutil
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 from pathlib import Path
 
@@ -11,6 +14,7 @@ import pytest
 from PIL import Image
 
 ROOT = Path(__file__).parent.parent
+HOSTILE = "=1+1 <img src=x onerror=alert(1)> **$b_$** & 5% é"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -64,27 +68,88 @@ def digits():
     return {digit: source.images[source.classes == str(digit), 0].numpy() for digit in range(10)}
 
 
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """Run a command in this process, in a temporary folder. Returns the exit code and all that it printed."""
+def run_command(name, *arguments):
+    """Run a command in this process. Returns the exit code and all that it printed."""
     from anodetect.cli.plan import content_of
 
-    monkeypatch.chdir(tmp_path)
-
-    def run(name, *arguments):
-        content_of.cache_clear()
-        monkeypatch.setattr(sys, "argv", [f"{name}.py", *map(str, arguments)])
-        monkeypatch.setattr(logging.getLogger(), "handlers", [])
-        capsys.readouterr()
-        code = 0
+    content_of.cache_clear()
+    code, printed = 0, io.StringIO()
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(printed), redirect_stderr(printed):
+        patch.setattr(sys, "argv", [f"{name}.py", *map(str, arguments)])
+        patch.setattr(logging.getLogger(), "handlers", [])
         try:
             import_module(f"anodetect.cli.{name}").main()
         except SystemExit as stop:
             code = stop.code
-        printed = "".join(capsys.readouterr())
-        return (1, printed + code) if isinstance(code, str) else (code or 0, printed)
+    return (1, printed.getvalue() + code) if isinstance(code, str) else (code or 0, printed.getvalue())
 
-    return run
+
+@pytest.fixture
+def cli(monkeypatch, tmp_path):
+    """`run_command` in a temporary folder."""
+    monkeypatch.chdir(tmp_path)
+    return run_command
+
+
+def trained(out, *arguments):
+    code, printed = run_command("train", *arguments, "logger=none", "hydra.launcher.n_jobs=1", f"out={out}")
+    assert code == 0, printed
+    return out
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A folder of finished work that tests must not change: a sweep, and runs in which every name is `HOSTILE`."""
+    root, data = tmp_path_factory.mktemp("finished"), tmp_path_factory.mktemp("data")
+    sweep = ["model=annex/vae,annex/deep_svdd", "setting=one_vs_all,all_vs_one", "digit=0,7", "seed=0,1"]
+    trained(root / "sweep", "-m", "data=mnist_sample", *sweep, "model.steps=25")
+    for part, seeds in (("train/good", range(40)), ("test/good", range(40, 50)), (f"test/{HOSTILE}", range(50, 55))):
+        write_photos(data / "photos" / part, seeds, defect=HOSTILE in part, size=24)
+    (data / "photos/test" / HOSTILE / "050.png").rename(data / "photos/test" / HOSTILE / f"{HOSTILE}.png")
+    trained(root / HOSTILE, "data=folder", f"data.path={data / 'photos'}", "model=knn", "features=raw")
+    rows = readings(600).rename(columns={"vibration": HOSTILE}).assign(state="NA")
+    rows.loc[:9, [HOSTILE, "state"]] = 0.5, HOSTILE
+    rows.to_csv(data / "rows.csv", index=False)
+    trained(root / "rows", "data=table", f"data.path={data / 'rows.csv'}", "data.label=state", "data.normal=NA")
+    return root
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Neither Chromium nor Chrome is on the PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    """A page that must run no injected script, raise no error, and ask no other computer for anything."""
+    page, faults = browser.new_page(viewport={"width": 1280, "height": 900}), []
+    page.set_default_timeout(60_000)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    own = ("file:", "data:", "blob:", "http://127.0.0.1:")
+    page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+    yield page
+    page.close()
+    assert not faults
+
+
+def clipped(page):
+    """Text that leaves its chart, and anything that widens the page or needs scrolling sideways."""
+    return page.evaluate("""() => {
+        const outside = (inner, outer) => inner.width && (inner.left < outer.left - 1 || inner.right > outer.right + 1
+            || inner.top < outer.top - 1 || inner.bottom > outer.bottom + 1);
+        const texts = [...document.querySelectorAll(".js-plotly-plot text")].filter(
+            text => outside(text.getBoundingClientRect(), text.closest(".js-plotly-plot").getBoundingClientRect()));
+        const boxes = [...document.querySelectorAll("html, .wide, .cards figure")].filter(
+            box => box.scrollWidth > box.clientWidth + 1);
+        return [...texts, ...boxes].map(element => element.textContent.slice(0, 80));
+    }""")
 
 
 def spawn(script, *arguments, **options):

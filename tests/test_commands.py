@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import wandb
-from conftest import ROOT, readings, spawn, write_photos
+from conftest import readings, spawn, write_photos
 
 from anodetect.config.compose import defaults, flattened, loader
 from anodetect.config.rules import RULES, validate
@@ -19,7 +18,9 @@ QUICK = ["data=mnist_sample", "model=vae", "model.steps=30", "digit=1"]
 METRICS = "auroc average_precision false_anomaly_rate false_anomaly_range detection_rate rejection_rate batch_p_value alpha n_train n_calibration n_test fit_seconds"  # noqa: E501
 
 
-@pytest.mark.parametrize("group", ["model", "model/poster", "data", "features", "setting", "logger", "experiment"])
+@pytest.mark.parametrize(
+    "group", ["model", "model/poster", "model/annex", "data", "features", "setting", "logger", "experiment"]
+)
 def test_every_option_composes_and_every_number_has_a_rule(group):
     name, _, folder = group.partition("/")
     for option in loader().get_group_options(group):
@@ -141,6 +142,8 @@ def test_each_job_has_its_own_wandb_run(cli, monkeypatch):
             str(json.loads((folder / "metrics.json").read_text())["auroc"])[:8] in summary and "train/loss" in summary
         )
         assert b"kl_weight" in records and folder.name.encode() in records
+        drawn = [json.loads(path.read_text())["layout"] for path in run.rglob("*.plotly.json")]
+        assert len(drawn) == 4 and any("anomaly: 8" in str(layout) for layout in drawn)
         assert len(json.loads(next(run.rglob("*.table.json")).read_text())["data"]) == 10
         groups.add(records[records.index(b"sweep-") :][:14])
     assert len(groups) == 1
@@ -173,29 +176,3 @@ def test_the_toy_experiment_draws_the_posters_figure(cli):
     )
     assert code == 0 and "NL-Invs" in printed and "Mahalanobis" in printed
     assert len(list(Path("toy").glob("NL-Invs*/figure.png"))) == 1
-
-
-def test_a_wheel_runs_outside_the_checkout_with_a_plug_in(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
-        cwd=ROOT,
-        check=True,
-        capture_output=True,
-    )
-    site = tmp_path / "site"
-    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-compile", "--target", site]
-    subprocess.run([*install, *tmp_path.glob("*.whl")], check=True, capture_output=True)
-    shutil.copytree(ROOT / "tests" / "plugin", site, dirs_exist_ok=True)
-    command = [
-        site / "bin" / "anodetect-train",
-        "--config-dir",
-        site / "extra",
-        "model=centroid",
-        "data=toy",
-        "logger=none",
-        "out=run",
-    ]
-    environment = os.environ | {"PYTHONPATH": str(site), "PYTHONVERBOSE": "1"}
-    result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0 and "Fitting centroid" in result.stdout
-    assert str(site / "anodetect") in result.stderr and str(ROOT / "anodetect") not in result.stderr

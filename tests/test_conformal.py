@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 from scipy import stats
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 import anodetect
 from anodetect import AnodetectError
 from anodetect.conformal import batch, metrics
 from anodetect.conformal.calibration import Calibration
+from anodetect.conformal.rates import roc
 from anodetect.conformal.sizes import Guarantee, chance_range, smallest_alpha
 
 P = np.array([0.001, 0.008, 0.012, 0.028, 0.035, 0.041, 0.2, 0.3, 0.6, 0.9])
@@ -73,9 +74,27 @@ def test_samples_needed_is_the_smallest_set_that_can_flag(alpha, confidence, n):
 
 
 def test_chance_range():
-    assert chance_range([(1000, 50, 1000)]) == (0.035, 0.067)
-    assert chance_range([(1000, 50, 200_000)]) == pytest.approx((0.039164, 0.061759), abs=1e-4)
-    assert chance_range([(100, 5, 200_000)]) == pytest.approx((0.019906, 0.089196), abs=1e-4)
+    assert chance_range(Guarantee(0.05), [(1000, 1000)]) == (0.035, 0.067)
+    assert chance_range(Guarantee(0.05), [(1000, 200_000)]) == pytest.approx((0.039164, 0.061759), abs=1e-4)
+    assert chance_range(Guarantee(0.05), [(100, 200_000)]) == pytest.approx((0.019906, 0.089196), abs=1e-4)
+    assert chance_range(Guarantee(0.01), [(50, 100)]) == (0, 0)
+
+
+def test_the_chance_range_of_strata_is_that_of_their_summed_counts():
+    draws = sum(
+        stats.betabinom.rvs(m, a, b, size=200_000, random_state=m) for m, a, b in ((300, 4, 36), (700, 20, 180))
+    )
+    expected = np.quantile(draws, [0.05, 0.95]) / 1000
+    assert chance_range(Guarantee(0.1), [(39, 300), (199, 700), (50, 0)]) == pytest.approx(expected, abs=0.0011)
+
+
+def test_roc_points_lie_on_the_exact_curve():
+    rng = np.random.default_rng(0)
+    normal, anomalous = rng.normal(size=500).round(1), rng.normal(1, size=300).round(1)
+    exact = roc_curve(np.arange(800) >= 500, np.append(normal, anomalous), drop_intermediate=False)[:2]
+    points = np.column_stack(roc(normal, anomalous, 40)).round(9).tolist()
+    assert len(points) > 30 and (points[0], points[-1]) == ([0, 0], [1, 1])
+    assert all(point in np.column_stack(exact).round(9).tolist() for point in points)
 
 
 def test_confidence_bounds_the_rate_of_each_calibration_set():

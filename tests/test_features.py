@@ -9,7 +9,7 @@ import torch
 import anodetect
 from anodetect import AnodetectError
 from anodetect.features.cache import cached, caching
-from anodetect.features.gradients import aligned
+from anodetect.features.gradients import alignment, sampled
 from anodetect.features.pretrained import Pretrained
 
 
@@ -17,7 +17,9 @@ def test_alignment_undoes_a_shift_and_a_slant(digits):
     upright = torch.zeros(1, 1, 28, 28)
     upright[..., 6:22, 12:16] = 1
     slanted = torch.stack([upright[0, 0, row].roll(3 + (row - 14) // 3) for row in range(28)])[None, None]
-    assert (aligned(slanted)[0] - aligned(upright)[0]).abs().sum() < 0.25 * (slanted - upright).abs().sum()
+    assert (sampled(slanted, alignment(slanted)[0]) - sampled(upright, alignment(upright)[0])).abs().sum() < 0.25 * (
+        slanted - upright
+    ).abs().sum()
 
 
 def test_auto_finds_a_new_digit_among_nine_others(digits, caplog):

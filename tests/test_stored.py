@@ -24,4 +24,5 @@ def test_stored_models_give_their_scores(folder):
 def test_a_stored_run_can_be_evaluated_and_reported(folder, cli):
     assert cli("evaluate", f"run={folder / 'run'}", "out=again")[0] == 0
     assert pd.read_csv("again/scores.csv")["p_value"].equals(pd.read_csv(folder / "run" / "scores.csv")["p_value"])
-    assert "AUROC" in cli("report", folder / "run")[1]
+    assert "AUROC" in cli("report", folder / "run", "--out", "drawn")[1]
+    assert all(word in Path("drawn/report.html").read_text() for word in ("chance allows", "Misses: 2", "ROC curves"))

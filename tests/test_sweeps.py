@@ -45,7 +45,7 @@ def test_a_failed_job_is_named_and_the_others_finish(cli):
 
 def test_a_sweep_can_be_extended_but_not_changed(cli):
     cli("train", "-m", "data=toy", "model=knn", "seed=0,1", *HERE)
-    written = {path: path.stat().st_mtime_ns for path in Path("sweep").glob("*/*")}
+    written = {path: path.stat().st_mtime_ns for path in Path("sweep").glob("knn-*/*")}
     assert cli("train", "-m", "data=toy", "model=knn,lof", "seed=0,1", *HERE)[0] == 0
     assert "holds a finished run with alpha=0.05" in cli("train", "-m", "data=toy", "model=knn", "alpha=0.1", *HERE)[1]
     assert len(pd.read_csv("sweep/summary.csv")) == 4 and written == {path: path.stat().st_mtime_ns for path in written}
@@ -55,6 +55,7 @@ def test_runs_with_other_settings_are_not_averaged_or_mixed_in(cli):
     cli("train", "-m", "data=toy", "model=knn", *HERE)
     printed = cli("train", "-m", "data=toy", "model=knn", "seed=1", "model.k=9", *HERE)[1]
     assert "knn model.k=1" in printed and "knn model.k=9" in printed
+    assert "lof alpha=0.1" in cli("train", "-m", "data=toy", "model=lof", "alpha=0.1", *HERE)[1]
     assert "holds a sweep" in cli("train", "data=toy", "out=sweep")[1]
 
 

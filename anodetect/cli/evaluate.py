@@ -10,7 +10,8 @@ from anodetect.config.compose import compose, plain
 from anodetect.config.rules import check_values
 from anodetect.console import log
 from anodetect.errors import AnodetectError
-from anodetect.report.folder import RunFolder, finished_runs
+from anodetect.files import existing
+from anodetect.report.folder import RunFolder, folders_with_results
 
 
 def main() -> None:
@@ -37,7 +38,7 @@ def main() -> None:
 
         from anodetect.cli.results import announce
 
-        sys.exit(announce(folder))
+        sys.exit(announce(folder.path, config["report"]))
 
 
 def _checked(config: dict[str, Any]) -> dict[str, Any]:
@@ -46,11 +47,9 @@ def _checked(config: dict[str, Any]) -> dict[str, Any]:
     check_values({key: value for key, value in config.items() if value is not None})
     for key in ("run", "input"):
         if config[key] is not None:
-            if not (path := Path(str(config[key])).expanduser()).exists():
-                raise AnodetectError(f"{key}={config[key]} does not exist. Check the path.")
-            config[key] = str(path.resolve())
+            config[key] = str(existing(str(config[key]), key).resolve())
     if (run := Path(config["run"])).is_dir() and not (run / "model.ckpt").exists():
-        example = next((f", such as {job.path}" for job in finished_runs(run) if job.path != run), "")
+        example = next((f", such as {path}" for path in folders_with_results(run)), "")
         raise AnodetectError(f"{run} holds no model.ckpt. Give the folder of one finished training run{example}.")
     return config
 
@@ -59,8 +58,10 @@ def _evaluate(config: dict[str, Any], out: Path) -> dict[str, Any]:
     from anodetect.callbacks import evaluate
     from anodetect.cli.devices import job_device
     from anodetect.cli.outputs import write_evaluation
+    from anodetect.cli.samples import write_samples
     from anodetect.cli.tracking import tracking
     from anodetect.pipeline import checkpoint_file, load
+    from anodetect.report.run import Run
 
     model, run = load(config["run"]), RunFolder(checkpoint_file(config["run"]).parent)
     guarantee = model.guarantee_for(config["alpha"], config["confidence"], config["fdr"])
@@ -69,8 +70,9 @@ def _evaluate(config: dict[str, Any], out: Path) -> dict[str, Any]:
         samples = _new_input(model, config["input"]) if config["input"] else _own_test_split(model, run)
         with tracking(config, out, out) as tracker:
             evaluation = evaluate(model, samples, guarantee)
-            tracker.log_results(evaluation.metrics)
-    write_evaluation(out, evaluation, samples.source)
+            write_evaluation(out, evaluation, samples.source)
+            write_samples(out, model.scorer, samples, evaluation, config)
+            tracker.log_results(Run(out, config, evaluation.metrics))
     trained = run.metrics() if run.finished and Path(config["run"]).is_dir() else {}
     return evaluation.metrics | {key: trained.get(key) for key in ("n_train", "fit_seconds")}
 

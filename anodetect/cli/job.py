@@ -6,14 +6,16 @@ from typing import Any
 
 from anodetect.callbacks import evaluate
 from anodetect.cli.devices import job_device
-from anodetect.cli.outputs import write_calibration, write_evaluation, write_samples
+from anodetect.cli.outputs import write_calibration, write_evaluation
 from anodetect.cli.plan import content_of
+from anodetect.cli.samples import write_samples
 from anodetect.cli.tracking import tracking
 from anodetect.data.datamodule import DataModule
 from anodetect.data.inputs import open_source
 from anodetect.features.cache import caching
 from anodetect.fitting import fit_and_calibrate
 from anodetect.report.folder import RunFolder
+from anodetect.report.run import Run
 
 
 def train_job(config: dict[str, Any], folder: RunFolder, out: Path, **record: Any) -> None:
@@ -30,11 +32,12 @@ def train_job(config: dict[str, Any], folder: RunFolder, out: Path, **record: An
                 write_calibration(folder.path, model, data.calibration)
                 evaluation = evaluate(model, data.test, data.guarantee)
                 write_evaluation(folder.path, evaluation, data.source)
-                write_samples(folder.path, model, data.test, evaluation)
+                write_samples(folder.path, model.scorer, data.test, evaluation, config)
                 metrics = evaluation.metrics | {"n_train": len(data.train), "fit_seconds": round(fit_seconds, 3)}
-                tracker.log_results(metrics)
+                metrics["chosen_class"] = data.source.chosen_class
+                tracker.log_results(Run(folder.path, config, metrics))
         if config["data"]["source"] == "toy":
-            from anodetect.report.figures import save_plane_figure
+            from anodetect.report.plane import save_plane_figure
 
             save_plane_figure(folder.path)
-        folder.finish(metrics | {"chosen_class": data.source.chosen_class})
+        folder.finish(metrics)

@@ -1,8 +1,6 @@
 """Every job of a command, checked before any of them starts."""
 
 import copy
-import hashlib
-import re
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -17,7 +15,7 @@ from anodetect.config.compose import assign, compose, defaults, is_group, plain,
 from anodetect.config.resolve import detector_spec
 from anodetect.config.rules import validate
 from anodetect.errors import AnodetectError
-from anodetect.files import files_under, fingerprint
+from anodetect.files import existing, files_under, fingerprint, safe_name
 from anodetect.report.folder import RunFolder, swept_value
 
 MOST_JOBS = 10_000
@@ -44,9 +42,7 @@ def _checked(config: dict[str, Any]) -> dict[str, Any]:
     if "path" in data:
         if data["path"] is None:
             raise AnodetectError(f"data={data['source']} needs data.path, the place of your data.")
-        if not (path := Path(str(data["path"])).expanduser()).exists():
-            raise AnodetectError(f"data.path={data['path']} does not exist. Check the path.")
-        data["path"] = str(path.resolve())
+        data["path"] = str(existing(str(data["path"]), "data.path").resolve())
     detector_spec(config, data["kind"] or "photo")
     return config
 
@@ -59,14 +55,7 @@ def job_name(config: dict[str, Any], swept: list[str]) -> str:
     parts.append(f"seed{config['seed']}")
     named = ("model", "data", "data.name", "seed", *(("setting", "digit") if data.get("setting") else ()))
     parts += [f"{key.rpartition('.')[2]}_{swept_value(config, key)}" for key in sorted(swept) if key not in named]
-    return "-".join(_safe(str(part)) for part in parts)
-
-
-def _safe(text: str) -> str:
-    """Text fit for a file name. Where that loses something, a hash keeps different texts apart."""
-    if re.fullmatch(r"[\w.-]{1,40}", text):
-        return text
-    return re.sub(r"[^\w.]+", "_", text).strip("_")[-30:] + "_" + hashlib.sha256(text.encode()).hexdigest()[:4]
+    return "-".join(safe_name(str(part)) for part in parts)
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,34 @@
 """`anodetect-report`."""
 
 import argparse
+import sys
 from pathlib import Path
 
 from anodetect.cli.arguments import reporting_errors
+from anodetect.console import log
 from anodetect.errors import AnodetectError
-from anodetect.report.folder import RunFolder, finished_runs
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Print the result of a run or a sweep again.")
+    parser = argparse.ArgumentParser(
+        description="Print the result of a run or a sweep, and write report.html with its tables as CSV and LaTeX."
+    )
     parser.add_argument("folder", type=Path, help="the run's or the sweep's out")
-    folder = parser.parse_args().folder
+    parser.add_argument("--out", type=Path, help="the folder to write into, if not that one")
+    given = parser.parse_args()
     with reporting_errors():
-        from anodetect.report.summary import describe, summary, tables
+        from anodetect.cli.results import draw, show
+        from anodetect.report.folder import folders_with_results
+        from anodetect.report.results import read_results
 
-        if not finished_runs(folder):
-            raise AnodetectError(f"{folder} holds no finished run. Give the out of a run or a sweep.")
-        if RunFolder(folder).finished:
-            print(describe(RunFolder(folder).metrics()))
-        elif len(runs := summary(folder)):
-            print(tables(runs))
+        results = read_results(folder := given.folder.expanduser())
+        for name, why in results.missing.items():
+            log.warning(f"{name} is left out: {why}")
+        if not results.runs:
+            example = next((f", such as {path}" for path in folders_with_results(folder)), "")
+            raise AnodetectError(f"{folder} holds no finished run. Give the out of a run or a sweep{example}.")
+        show(results)
+        try:
+            sys.exit(draw(results, (given.out or folder).expanduser()))
+        except OSError as error:
+            raise AnodetectError(f"The report cannot be written ({error}). Choose a folder with --out.") from None

@@ -1,25 +1,46 @@
-"""What the commands print when they are done."""
+"""What the commands print and draw when they are done."""
 
 import os
 import shlex
 from pathlib import Path
 
 from anodetect.console import log
-from anodetect.report.folder import RunFolder
+from anodetect.report.formats import as_text
+from anodetect.report.results import Results, read_results
 from anodetect.report.summary import describe
+from anodetect.report.tables import auroc_table
 
 
-def announce(folder: RunFolder) -> int:
+def show(results: Results) -> None:
+    if results.is_single:
+        log.info(describe(results.runs[0]))
+    else:
+        for table in filter(None, map(auroc_table, results.blocks)):
+            log.info(f"\n{as_text(table)}")
+        log.info("")
+
+
+def draw(results: Results, out: Path) -> int:
+    """Write the report and say where it is. Returns the exit code."""
+    from anodetect.report.page import write_report
+
+    page, damaged = write_report(results, out)
+    for error in damaged:
+        log.error(f"error: {error}")
+    log.info(f"The report is in {page}")
+    return int(bool(damaged))
+
+
+def announce(out: Path, report: bool, *advice: str) -> int:
     """Print a finished run's result, and return the exit code."""
-    metrics = folder.metrics()
-    log.info(describe(metrics))
-    log.info(f"The files are in {folder.path}")
-    how_to_sync(folder.path)
-    if metrics["n_unscored"]:
-        log.error(
-            f"error: {metrics['n_unscored']} could not be scored: see the error column of {folder.path / 'scores.csv'}"
-        )
-    return int(metrics["n_unscored"] > 0)
+    show(results := read_results(out))
+    log.info("\n".join([f"The files are in {out}", *advice]))
+    how_to_sync(out)
+    if unscored := results.runs[0].metrics["n_unscored"]:
+        log.error(f"error: {unscored} could not be scored: see the error column of {out / 'scores.csv'}")
+    if report:
+        draw(results, out)
+    return int(unscored > 0)
 
 
 def how_to_sync(out: Path) -> None:

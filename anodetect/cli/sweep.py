@@ -51,7 +51,7 @@ def run_job(plan: Plan, number: int) -> None:
         try:
             from anodetect.cli.job import train_job
 
-            train_job(config, folder, plan.out, swept=plan.swept, job=number)
+            train_job(config, folder, plan.out, swept=plan.swept, job=number, jobs=len(plan.jobs))
         except Exception as error:
             if (message := explain(error)) is None:
                 traceback.print_exc()
@@ -133,20 +133,24 @@ def run(plan: Plan, launch: Launch) -> int:
 
 
 def _summarise(plan: Plan, folders: list[RunFolder]) -> int:
-    from anodetect.cli.results import how_to_sync
+    from anodetect.cli.results import draw, how_to_sync, show
     from anodetect.files import write_csv
-    from anodetect.report.summary import summary, tables
+    from anodetect.report.results import read_results
+    from anodetect.report.summary import summary
 
-    if len(runs := summary(plan.out)):
-        write_csv(plan.out / "summary.csv", runs.drop(columns="classes"))
-        log.info(f"\n{tables(runs)}\n\nEvery run's figures are in {plan.out / 'summary.csv'}")
+    plan.out.mkdir(parents=True, exist_ok=True)
+    if (results := read_results(plan.out)).runs:
+        write_csv(plan.out / "summary.csv", summary(results))
+        show(results)
+        log.info(f"Every run's figures are in {plan.out / 'summary.csv'}")
         for figure in sorted(plan.out.glob("*/figure.png"))[:1]:
             log.info(f"The poster's figure is in {figure}")
         how_to_sync(plan.out)
     failed: dict[str, list[str]] = {}
+    unscored = {run.path for run in results.runs if run.metrics["n_unscored"]}
     for folder in folders:
-        error = folder.error
-        if folder.finished and folder.metrics()["n_unscored"]:
+        error = results.missing.get(folder.path.name) if folder.ended else None
+        if folder.path in unscored:
             error = "Some test samples could not be scored: see the error column of scores.csv."
         if error:
             failed.setdefault(error, []).append(folder.path.name)
@@ -156,4 +160,5 @@ def _summarise(plan: Plan, folders: list[RunFolder]) -> int:
         log.error(
             f"{left} of {len(folders)} runs are unfinished. The same command with out={plan.out} does only those."
         )
-    return int(bool(failed or left))
+    damaged = results.runs and plan.jobs[0]["report"] and draw(results, plan.out)
+    return int(bool(failed or left or damaged))

@@ -11,6 +11,8 @@ from typing import Any
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, WandbLogger
 
 from anodetect.errors import AnodetectError, one_line
+from anodetect.report.figures import run_figures
+from anodetect.report.run import Run
 
 OWN_DATA = ("folder", "table", "classes")
 HARMLESS_DATA_KEYS = ("source", "size", "test_share", "development")
@@ -21,20 +23,28 @@ class Tracker:
     logger: Logger | None = None
     private: bool = False
 
-    def log_results(self, metrics: dict[str, Any]) -> None:
+    def log_results(self, run: Run) -> None:
         if self.logger is None:
             return
+        metrics = run.metrics
         numbers = {key: value for key, value in metrics.items() if isinstance(value, int | float)}
         numbers |= zip(("false_anomaly_low", "false_anomaly_high"), metrics["false_anomaly_range"] or (), strict=False)
-        rates = list((metrics["rejection_rate"] or {}).items())
-        rows = [[f"class {i}" if self.private else name, rate] for i, (name, rate) in enumerate(rates)]
         if isinstance(self.logger, WandbLogger):
-            import wandb
-
-            table = {"rejection_rate": wandb.Table(columns=["class", "rejection_rate"], data=rows)} if rows else {}
-            self.logger.experiment.log(numbers | table)
+            self.logger.experiment.log(numbers | media(run.anonymous() if self.private else run))
         else:
             self.logger.log_metrics(numbers)
+
+
+def media(run: Run) -> dict[str, Any]:
+    """The rejection rates, and the report's figures of this run. Samples are never among them."""
+    import wandb
+    from plotly.graph_objects import Figure
+
+    figures = run_figures(run) if run.config["report"] else {}
+    found: dict[str, Any] = {name: wandb.Plotly(Figure(f.spec, _validate=False)) for name, f in figures.items()}
+    if rates := run.metrics["rejection_rate"]:
+        found["rejection_rate"] = wandb.Table(columns=["class", "rejection_rate"], data=[*map(list, rates.items())])
+    return found
 
 
 def shareable(config: dict[str, Any], private: bool) -> dict[str, Any]:
@@ -86,7 +96,7 @@ def _wandb(config: dict[str, Any], folder: Path, out: Path) -> Iterator[Tracker]
     try:
         mode: Any = os.environ.get("WANDB_MODE") or ("online" if wandb.login(prompt=False, verify=False) else "offline")
         run = wandb.init(
-            dir=folder,
+            dir=folder.resolve(),  # W&B's service may have another working directory
             mode=mode,
             project=options["project"],
             entity=options["entity"],

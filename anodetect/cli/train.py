@@ -35,9 +35,8 @@ def _single(plan: Plan) -> int:
 
     from anodetect.cli.results import announce
 
-    code = announce(folder)
-    log.info(f"To score new data: {command([f'run={plan.out}', 'input=...'], 'evaluate')}")
-    return code
+    advice = f"To score new data: {command([f'run={plan.out}', 'input=...'], 'evaluate')}"
+    return announce(plan.out, config["report"], advice)
 
 
 def _sweep(arguments: Arguments, plan: Plan) -> int:

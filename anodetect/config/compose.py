@@ -33,7 +33,7 @@ def add_config_dir(folder: str | None) -> None:
     if folder is None:
         return
     if not Path(folder).is_dir():
-        raise AnodetectError(f"--config-dir {folder} is not a folder. Check the path.")
+        raise AnodetectError(f"The config folder {folder} is not a folder. Check the path.")
     search_path = loader().get_search_path()
     search_path.prepend("command-line", f"file://{Path(folder).absolute()}", SearchPathQuery(provider="schema"))
     loader().repository.initialize_sources(search_path)

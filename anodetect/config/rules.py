@@ -80,7 +80,7 @@ for rule, keys in (
     (FRACTION, "calibration.share data.test_share model.nu model.variance_share model.share model.encoder_share"),
     (optional(FRACTION), "confidence fdr"),
     (optional(NAME), "data.path data.label data.normal data.group data.stratum logger.entity"),
-    (SWITCH, "data.development features.cache features.align logger.share_data"),
+    (SWITCH, "report tsne data.development features.cache features.align logger.share_data"),
     (whole(0), "model.steps model.epochs model.couplings model.ascent_steps model.search_steps model.refinements"),
     (whole(0), "model.smoothing"),
     (whole(1), "calibration.most trainer.jobs_per_gpu data.samples data.test_samples"),

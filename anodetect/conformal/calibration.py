@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from anodetect.conformal import batch
-from anodetect.conformal.sizes import Guarantee, chance_range
+from anodetect.conformal.sizes import Guarantee
 from anodetect.console import log
 from anodetect.errors import AnodetectError, listed
 
@@ -113,13 +113,12 @@ class Calibration:
             self.require_enough(guarantee, name)
 
     def decide(self, scores: np.ndarray, guarantee: Guarantee, strata: np.ndarray | None = None) -> Decision:
-        p, cut = self.p_values(scores, strata, _thins(guarantee)), np.full(len(scores), guarantee.alpha)
+        p, cut = self.p_values(scores, strata, _thins(guarantee)), np.empty(len(scores))
         self.require_usable(guarantee, strata, len(scores))
         sizes = []
         for _, rows, reference in self._parts(strata, len(scores), False):
             sizes.append(reference.n)
-            if guarantee.confidence is not None:
-                cut[rows] = guarantee.largest_rank(reference.n) / (reference.n + 1)
+            cut[rows] = guarantee.cut(reference.n)
         if guarantee.fdr is not None and len(p):
             cut[:] = batch.storey_benjamini_hochberg(p, guarantee.fdr)
             if (fewest := batch.fewest_discoveries(p, min(sizes), guarantee.fdr)) > max(1, (p <= cut).sum()):
@@ -148,12 +147,10 @@ class Calibration:
         shared = sum(len(rows) ** 2 / reference.n for _, rows, reference in self._parts(strata, len(scores), True))
         return batch.batch_p_value(self.p_values(scores, strata, thinned=True), shared / len(scores))
 
-    def chance_range(self, guarantee: Guarantee, groups: np.ndarray, strata: np.ndarray | None) -> tuple[float, float]:
-        """The false anomaly rates that chance allows on normal test samples in these groups and strata."""
-        return chance_range(
-            (reference.n, guarantee.largest_rank(reference.n), len(np.unique(groups[rows])))
-            for _, rows, reference in self._parts(strata, len(groups), False)
-        )
+    def sizes_beside(self, groups: np.ndarray, strata: np.ndarray | None) -> dict[str, tuple[int, int]]:
+        """For each stratum, its number of calibration groups, and that of groups among these test samples."""
+        tested = {name: len(np.unique(groups[rows])) for name, rows in _by_stratum(strata, len(groups))}
+        return {name: (n, tested.get(name, 0)) for name, n in self.sizes.items()}
 
 
 def _thins(guarantee: Guarantee) -> bool:

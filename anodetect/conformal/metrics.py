@@ -1,8 +1,8 @@
-"""How well scores rank anomalies, and how often each kind of sample is flagged."""
+"""How well scores rank anomalies."""
 
 import numpy as np
 import torch
-from torchmetrics.functional.classification import binary_auroc, binary_average_precision, binary_stat_scores
+from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 
 
 def ranking(scores: np.ndarray, is_anomaly: np.ndarray) -> dict[str, float | None]:
@@ -15,23 +15,6 @@ def ranking(scores: np.ndarray, is_anomaly: np.ndarray) -> dict[str, float | Non
         "auroc": round(float(binary_auroc(ranks, target)), 6),  # summed in single precision, so it can pass 1
         "average_precision": round(float(binary_average_precision(ranks, target)), 6),
     }
-
-
-def rates(flagged: np.ndarray, is_anomaly: np.ndarray) -> dict[str, float | None]:
-    counts = [0] * 5
-    if len(flagged):
-        counts = binary_stat_scores(torch.tensor(flagged).long(), torch.tensor(is_anomaly).long()).tolist()
-    detected, false_alarms, passed, _, anomalies = counts
-    return {
-        "false_anomaly_rate": false_alarms / (false_alarms + passed) if false_alarms + passed else None,
-        "detection_rate": detected / anomalies if anomalies else None,
-    }
-
-
-def rejection_rates(flagged: np.ndarray, classes: np.ndarray) -> dict[str, float]:
-    names, index = np.unique(classes, return_inverse=True)
-    shares = np.bincount(index, flagged) / np.bincount(index)
-    return {str(name): float(share) for name, share in zip(names, shares, strict=True)}
 
 
 def binned_auroc(normal: np.ndarray, anomalous: np.ndarray) -> float | None:

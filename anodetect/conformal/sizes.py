@@ -1,13 +1,13 @@
 """What a calibration set of n samples can promise, and how large it has to be."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 from numbers import Real
 
 import numpy as np
-from scipy import special
 
 from anodetect.errors import AnodetectError
 
@@ -45,9 +45,15 @@ class Guarantee:
         rank = math.floor((n + 1) * Fraction(str(self.alpha)))
         if self.confidence is None:
             return rank
+        from scipy import special
+
         # Given the calibration set, flagging up to rank l has a rate that follows Beta(l, n + 1 - l).
         ranks = np.arange(1, min(rank, n) + 1)
         return int((special.betainc(ranks, n + 1 - ranks, self.alpha) >= self.confidence - 1e-12).sum())
+
+    def cut(self, n: int) -> float:
+        """The largest p-value that is flagged with n calibration samples. With `fdr`, the batch decides it instead."""
+        return self.alpha if self.confidence is None else self.largest_rank(n) / (n + 1)
 
 
 def smallest_alpha(n: int, confidence: float | None = None) -> float:
@@ -57,16 +63,31 @@ def smallest_alpha(n: int, confidence: float | None = None) -> float:
     return math.ceil(exact * step - 1e-9) / step
 
 
-def chance_range(strata: Iterable[tuple[int, int, int]]) -> tuple[float, float]:
+@lru_cache(maxsize=4)
+def _log_factorials(n: int) -> np.ndarray:
+    return np.append(0, np.log(np.arange(1, n + 1)).cumsum())
+
+
+def _false_alarms(n: int, rank: int, m: int) -> np.ndarray:
+    """The masses of BetaBinomial(m, rank, n + 1 - rank). A report needs hundreds, for which SciPy's are too slow."""
+    if not rank:
+        return np.eye(1, m + 1)[0]
+    logs = _log_factorials(n + m)
+    mass = logs[rank - 1 :][: m + 1] - logs[: m + 1] + (logs[n - rank :][: m + 1] - logs[: m + 1])[::-1]
+    mass = np.exp((mass - mass.max()).clip(min=-60))
+    return mass / mass.sum()
+
+
+def chance_range(guarantee: Guarantee, strata: Iterable[Sequence[int]]) -> tuple[float, float]:
     """The 5% and 95% points of the observed false anomaly rate.
 
-    Each stratum is (calibration samples, largest flagged rank, normal test samples). Its count of false alarms is
-    beta-binomial, and the counts of different strata are independent.
+    Each stratum is (calibration samples, normal test samples). Its count of false alarms is beta-binomial, and the
+    counts of different strata are independent.
     """
-    from scipy import signal, stats
-
-    mass = np.ones(1)
-    for n, rank, m in strata:
-        mass = signal.convolve(mass, stats.betabinom.pmf(np.arange(m + 1), m, rank, n + 1 - rank))
+    mass, *others = (_false_alarms(n, guarantee.largest_rank(n), m) for n, m in strata)
+    for other in others:
+        size = len(mass) + len(other) - 1
+        padded = 1 << size.bit_length()
+        mass = np.fft.irfft(np.fft.rfft(mass, padded) * np.fft.rfft(other, padded))[:size]
     low, high = np.searchsorted(mass.cumsum(), [0.05, 0.95]) / (len(mass) - 1)
     return float(low), float(high)

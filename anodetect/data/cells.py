@@ -12,6 +12,7 @@ from anodetect.conformal.labels import spell_all
 from anodetect.errors import AnodetectError
 
 EMPTY = {"", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "-", "--", "?", "\u2013", "\u2014", "\\n"}
+NUMERIC = "biuf"
 DECORATION = "[\\s\u00a0\u202f'\u2019$€£¥%]"
 TIME = re.compile(
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})\b|\d\d?:\d\d|(19|20)\d\d-(W?\d\d|Q\d)$"
@@ -39,7 +40,7 @@ def categories(cells: pd.Series) -> np.ndarray:
 
 
 def is_numeric(cells: pd.Series) -> bool:
-    return cells.dtype.kind in "biuf"
+    return cells.dtype.kind in NUMERIC
 
 
 def is_empty(cells: pd.Series) -> np.ndarray:

@@ -14,6 +14,7 @@ from torch import Tensor
 from anodetect.errors import AnodetectError, one_line
 
 SMALL_SIDE = 64
+THUMBNAIL_SIDE = 128
 MOST_PIXELS = 64_000_000
 LUMA = (0.299, 0.587, 0.114)
 
@@ -51,6 +52,17 @@ def reshape(images: Tensor, shape: tuple[int, ...]) -> Tensor:
     if images.shape[1] > shape[0]:
         images = (images * images.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True)
     return images.expand(-1, *shape)
+
+
+def shrunk(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
+    """An image shape, scaled down until no side exceeds `size`."""
+    factor = min(1, size / max(shape[1:]))
+    return shape[0], *(max(1, round(side * factor)) for side in shape[1:])
+
+
+def thumbnails(images: Tensor, side: int = THUMBNAIL_SIDE) -> Tensor:
+    """Bytes on the CPU, from floats between 0 and 1."""
+    return (255 * reshape(images, shrunk(images.shape[1:], side))).round().byte().cpu()
 
 
 def to_unit(pixels: Tensor) -> Tensor:

@@ -19,16 +19,11 @@ from anodetect.data.splits import hold_out
 from anodetect.data.table import Table, column_name
 from anodetect.data.table_files import read_table
 from anodetect.errors import AnodetectError, listed
+from anodetect.files import existing
 
 
 def is_path(x: Any) -> bool:
     return isinstance(x, str | os.PathLike)
-
-
-def existing(path: Any) -> Path:
-    if not (found := Path(path).expanduser()).exists():
-        raise AnodetectError(f"{path} does not exist. Check the path.")
-    return found
 
 
 def _in_memory(x: Any, name: str, photo_size: int = 0, columns: Any = None, form: Form | None = None) -> Source:

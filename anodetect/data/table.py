@@ -40,6 +40,28 @@ class Column:
     def width(self) -> int:
         return len(self.categories) + 1 if self.type == "category" else 1 + self.marks_empty
 
+    def nearest_cells(self, features: Tensor) -> Tensor:
+        """The features of real cells, for rows of features that may lie between categories."""
+        cells = features.clone()
+        if self.type == "category":
+            return cells.zero_().scatter_(1, features[:, :-1].argmax(1, keepdim=True), 1)
+        if self.marks_empty:
+            cells[:, 1] = features[:, 1] > 0.5
+            cells[:, 0] *= 1 - cells[:, 1]
+        return cells
+
+    def decode(self, features: np.ndarray, other: np.ndarray) -> str:
+        """The cell that these features stand for, with enough digits to tell it from the `other`."""
+        if self.type == "category":
+            return self.categories[features.argmax()] or "empty"
+        if self.marks_empty and features[1]:
+            return "empty"
+        value, gap = self.median + float(features[0]), float(features[0] - other[0])
+        if self.type == "time":
+            return str(pd.to_datetime(round(value), unit="s", errors="coerce"))
+        digits = 3 + int(np.log10(max(1, abs(value / gap)))) if gap else 4
+        return f"{float(f'{value:.{digits}g}'):.15g}"
+
 
 @dataclass(frozen=True)
 class TableForm:
@@ -52,6 +74,11 @@ class TableForm:
     @property
     def shape(self) -> tuple[int, ...]:
         return (sum(column.width for column in self.columns),)
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Where each column's features begin, and where the last one's end."""
+        return np.cumsum([0, *(column.width for column in self.columns)])
 
 
 def column_name(name: Any) -> str:
@@ -169,10 +196,10 @@ class Table(Source):
     def conform(self, form: TableForm) -> None:
         self._match(form)
         self.form = form
-        numeric = {name for name, dtype in self.frame.dtypes.items() if dtype.kind in "biuf"}
+        numeric = {name for name, dtype in self.frame.dtypes.items() if dtype.kind in cells.NUMERIC}
         spelled = [column.name for column in form.columns if column.type == "number" and column.name not in numeric]
         mark = self._decimal_mark(spelled, form.decimal) if spelled else form.decimal
-        x, starts = np.zeros((len(self), form.shape[0]), np.float32), np.cumsum([0, *(c.width for c in form.columns)])
+        x, starts = np.zeros((len(self), form.shape[0]), np.float32), form.starts
         # Columns of clean numbers are encoded together: one at a time, they would take longer than scoring a row.
         plain = np.array([i for i, c in enumerate(form.columns) if c.type == "number" and c.name in numeric], dtype=int)
         values = self.frame[[form.columns[i].name for i in plain]].to_numpy(np.float64, na_value=np.nan)

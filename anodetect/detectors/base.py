@@ -26,6 +26,9 @@ class Detector(LightningModule):
     change shape. `scaling` says how a table's columns are scaled; `most` bounds the samples that it learns from.
     """
 
+    differentiable = False
+    """Whether the score's gradient may stand in for `explain` as the heat map of an image."""
+
     def __init__(self, features: Features, scaling: str = "none", most: int | None = None) -> None:
         super().__init__()
         self.features, self.most = features, most
@@ -48,7 +51,7 @@ class Detector(LightningModule):
         return None
 
     def explain(self, z: Tensor) -> Tensor | None:
-        """What the detector cannot reconstruct of each sample, in the shape of `z`, or its heat map."""
+        """Each sample less the normal one that the detector would expect in its place; or a heat map (n, h, w)."""
         return None
 
     def encode(self, x: Tensor) -> Tensor:

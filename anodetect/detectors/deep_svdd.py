@@ -25,6 +25,7 @@ class DeepSVDD(Trained):
     """
 
     centre: Tensor
+    differentiable = True
 
     def __init__(
         self,

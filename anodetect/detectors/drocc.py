@@ -31,6 +31,7 @@ class DROCC(Trained):
     spread: Tensor
     blur_rows: Tensor
     blur_columns: Tensor
+    differentiable = True
 
     def __init__(
         self,

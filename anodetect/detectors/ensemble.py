@@ -19,7 +19,7 @@ class Ensemble(Detector):
 
     Members learn from the training split less a `share` of it. On that share, the logarithm of each member's score
     is standardised, so that each has the same say. The calibration split plays no part, so the guarantee stands.
-    The members' heat maps and embeddings are not passed on.
+    Figures show the explanations of the first member that has any.
     """
 
     zero: Tensor

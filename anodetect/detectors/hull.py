@@ -37,6 +37,9 @@ class Hull(Detector):
     def learn(self, z: Tensor, train: Train) -> None:
         self.bank.fit(z, copies=self.k)
 
+    def explain(self, z: Tensor) -> Tensor:
+        return self.bank.offset(z, self.k)
+
     def score(self, z: Tensor) -> Tensor:
         def distance(queries: Tensor) -> Tensor:
             return hull_distance(queries, self.bank.points, self.bank.search_centred(queries, self.k)[1], self.ridge)

@@ -20,5 +20,8 @@ class KNN(Detector):
     def learn(self, z: Tensor, train: Train) -> None:
         self.bank.fit(z, copies=self.k)
 
+    def explain(self, z: Tensor) -> Tensor:
+        return self.bank.offset(z, self.k)
+
     def score(self, z: Tensor) -> Tensor:
         return self.bank.search(z, self.k)[0].mean(1)

@@ -27,6 +27,9 @@ class LocalKNN(Detector):
         spacing = self.bank.search(z[kept], 2 * self.region + 1)[0][:, 1:].mean(1)
         self.spacing = spacing + 0.1 * spacing.mean() + 1e-12
 
+    def explain(self, z: Tensor) -> Tensor:
+        return self.bank.offset(z, self.k)
+
     def score(self, z: Tensor) -> Tensor:
         distances, neighbours = self.bank.search(z, max(self.k, self.region))
         return distances[:, : self.k].mean(1) / self.spacing[neighbours[:, : self.region]].mean(1)

@@ -35,6 +35,9 @@ class LOF(Detector):
     def _reach(self, distances: Tensor, neighbours: Tensor) -> Tensor:
         return torch.maximum(distances, self.radius[neighbours]).mean(1) + 1e-10
 
+    def explain(self, z: Tensor) -> Tensor:
+        return self.bank.offset(z, self.k)
+
     def score(self, z: Tensor) -> Tensor:
         distances, neighbours = self.bank.search(z, self.k)
         return self.density[neighbours].mean(1) * self._reach(distances, neighbours)

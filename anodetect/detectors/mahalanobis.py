@@ -20,5 +20,10 @@ class Mahalanobis(Detector):
     def learn(self, z: Tensor, train: Train) -> None:
         self.gaussian.fit(z)
 
+    def explain(self, z: Tensor) -> Tensor:
+        """Each feature less what the others predict for it."""
+        mean, whiten = self.gaussian.mean, self.gaussian.whiten
+        return ((z.flatten(1) - mean) @ whiten @ whiten.T / whiten.square().sum(1)).float().view_as(z)
+
     def score(self, z: Tensor) -> Tensor:
         return self.gaussian(z)

@@ -60,6 +60,10 @@ class Bank(nn.Module):
         """The distances to the k nearest points in rising order, and their indices in `points`."""
         return self.search_centred(self.centred(z), k)
 
+    def offset(self, z: Tensor, k: int) -> Tensor:
+        """Each sample less the mean of its k nearest points."""
+        return (self.centred(z) - self.points[self.search(z, k)[1]].mean(1)).view_as(z)
+
     def search_centred(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         size = len(self)
         rows = max(256, min(DISTANCES_AT_ONCE // len(self.points), DISTANCES_AT_ONCE // (k * queries.shape[1])))

@@ -83,6 +83,3 @@ class PatchKNN(Detector):
 
     def score(self, z: Tensor) -> Tensor:
         return self.assess(z)["score"]
-
-    def explain(self, z: Tensor) -> Tensor:
-        return self.assess(z)["heat"]

@@ -14,6 +14,7 @@ class Features(nn.Module):
     shape: tuple[int, ...]
     is_table = False
     fitted = False
+    locates = False
 
     def learn(self, train: Samples) -> None:
         """Learn whatever the mapping needs."""
@@ -23,6 +24,10 @@ class Features(nn.Module):
         if not self.fitted:
             self.learn(train)
             self.fitted = True
+
+    def locate(self, x: Tensor, residual: Tensor) -> Tensor:
+        """If the features `locates`: a difference between features as one between images, or as a heat map."""
+        return residual
 
     def extract(self, samples: Samples) -> Tensor:
         """The features of all these samples as one tensor."""

@@ -17,8 +17,8 @@ TONE_FLOORS = (1e-3, 1e-3, 0.02, 0.05, 0.05)
 """Smaller deviations of the tone's parts are not magnified. The centre's is under a pixel."""
 
 
-def aligned(x: Tensor) -> tuple[Tensor, Tensor]:
-    """Centre and deskew grey images, and halve their differences in size. Also returns where their centres were."""
+def alignment(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The grid that centres and deskews grey images and halves their differences in size, and their centres."""
     grey = x[:, 0].double()
     place = (torch.arange(x.shape[-1]).to(grey) + 0.5) * (2 / x.shape[-1]) - 1
     background = torch.cat([grey[:, 0], grey[:, -1], grey[:, :, 0], grey[:, :, -1]], 1).median(1).values
@@ -32,8 +32,11 @@ def aligned(x: Tensor) -> tuple[Tensor, Tensor]:
     scale_x, scale_y = ((v.sqrt() / TYPICAL_SPREAD).sqrt() for v in (variance_x - shear * covariance, variance_y))
     across = (scale_x[:, None] * place + mean_x[:, None])[:, None] + ((shear * scale_y)[:, None] * place)[:, :, None]
     down = (scale_y[:, None] * place + mean_y[:, None])[:, :, None].expand_as(across)
-    grid, centres = torch.stack([across.float(), down.float()], -1), torch.stack([mean_x, mean_y], 1).float()
-    return F.grid_sample(x, grid, padding_mode="border", align_corners=False), centres
+    return torch.stack([across.float(), down.float()], -1), torch.stack([mean_x, mean_y], 1).float()
+
+
+def sampled(x: Tensor, grid: Tensor) -> Tensor:
+    return F.grid_sample(x, grid, padding_mode="border", align_corners=False)
 
 
 class Gradients(Features):
@@ -46,6 +49,7 @@ class Gradients(Features):
     pool: Tensor
     mean: Tensor
     axes: Tensor
+    locates = True
 
     def __init__(
         self, shape: tuple[int, ...], size: int, directions: int, cells: int, components: int, align: bool, tone: float
@@ -63,8 +67,8 @@ class Gradients(Features):
         x = reshape(x, (1, self.size, self.size))
         mean, deviation, grain = x.mean((1, 2, 3)), x.std((1, 2, 3)), x.diff(dim=2).diff(dim=3).abs().mean((1, 2, 3))
         tone = torch.stack([mean, deviation, grain / (deviation + 0.01)], 1)
-        upright, centres = aligned(x)
-        padded = F.pad(upright if self.align else x, (1, 1, 1, 1), mode="replicate")
+        grid, centres = alignment(x)
+        padded = F.pad(sampled(x, grid) if self.align else x, (1, 1, 1, 1), mode="replicate")
         dx, dy = padded[..., 2:] - padded[..., :-2], padded[..., 2:, :] - padded[..., :-2, :]
         dx = (dx[..., 2:, :] + 2 * dx[..., 1:-1, :] + dx[..., :-2, :]) / 8
         dy = (dy[..., 2:] + 2 * dy[..., 1:-1] + dy[..., :-2]) / 8
@@ -90,6 +94,19 @@ class Gradients(Features):
         spread = (self.tone * singular[:components].square().sum() / len(x)).sqrt().clamp(min=1e-3)
         axes = F.pad(axes, (0, components))[:, :components]
         self.axes = torch.block_diag(axes, torch.diag(spread / tone.std(0).maximum(x.new_tensor(TONE_FLOORS))))
+
+    def locate(self, x: Tensor, residual: Tensor) -> Tensor:
+        x, cells = reshape(x, (1, self.size, self.size)), self.pool.shape[1]
+        histograms = (residual @ self.axes.T)[:, : -len(TONE_FLOORS)].view(-1, self.directions, cells, cells)
+        heat = self.pool @ histograms.square().sum(1).mT @ self.pool.T
+        if not self.align:
+            return heat
+        # The gradient of the sampling carries each aligned pixel's heat back to where it came from.
+        both = torch.stack([heat, torch.ones_like(heat)], 1)
+        with torch.enable_grad():
+            origin = torch.zeros_like(both, requires_grad=True)
+            (carried,) = torch.autograd.grad(sampled(origin, alignment(x)[0]), origin, both)
+        return carried[:, 0] / carried[:, 1].clamp(min=1e-6)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([(self._describe(chunk) - self.mean) @ self.axes for chunk in x.split(CHUNK)])

@@ -43,3 +43,6 @@ class Scaler(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         z = z if self.kind == "none" else ((z - self.centre) / self.scale).clamp_(-LIMIT, LIMIT)
         return KNEE * (z / KNEE).asinh() if self.kind == "robust" else z
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return (KNEE * (z / KNEE).sinh() if self.kind == "robust" else z) * self.scale + self.centre

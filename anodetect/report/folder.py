@@ -1,6 +1,7 @@
 """A run's folder, which alone tells the state of the run."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +18,10 @@ from anodetect.errors import AnodetectError
 from anodetect.files import write_text
 
 FORMAT = 1
-RESULTS = ("model.ckpt", "metrics.json", "scores.csv", "calibration.csv", "samples.npz", "heatmaps", "figure.png")
+RESULTS = (
+    *("model.ckpt", "metrics.json", "scores.csv", "calibration.csv"),
+    *("samples.npz", "unusual.csv", "heatmaps", "figure.png"),
+)
 LIBRARIES = (
     "anodetect",
     "torch",
@@ -29,7 +33,7 @@ LIBRARIES = (
     "numpy",
     "hydra-core",
 )
-WITHOUT_EFFECT = ("out", "logger", "trainer", "record")
+WITHOUT_EFFECT = ("out", "logger", "trainer", "report", "record")
 
 
 def _versions() -> dict[str, str | None]:
@@ -57,6 +61,10 @@ class RunFolder:
         return (self.path / "metrics.json").is_file()
 
     @property
+    def holds_sweep(self) -> bool:
+        return (self.path / "multirun.yaml").exists()
+
+    @property
     def error(self) -> str | None:
         file = self.path / "error.txt"
         return file.read_text(encoding="utf-8").strip() if file.is_file() else None
@@ -77,6 +85,8 @@ class RunFolder:
         config = self._read("config.yaml", lambda text: yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
         if not isinstance(config.get("record"), dict) or "format" not in config["record"]:
             raise AnodetectError(f"{self.path / 'config.yaml'} is not anodetect's. Choose another folder.")
+        if config["record"]["format"] not in range(FORMAT + 1):
+            raise AnodetectError(f"{self.path} has a format newer than version {FORMAT}. Upgrade anodetect.")
         return config
 
     def metrics(self) -> dict[str, Any]:
@@ -87,7 +97,7 @@ class RunFolder:
         advice = "Nothing was changed; choose another out."
         if self.path.exists() and not self.path.is_dir():
             raise AnodetectError(f"out={self.path} is a file. {advice}")
-        if (self.path / "multirun.yaml").exists():
+        if self.holds_sweep:
             raise AnodetectError(f"{self.path} holds a sweep. {advice}")
         if not self.started:
             if taken := [name for name in RESULTS if (self.path / name).exists()]:
@@ -156,11 +166,14 @@ class RunFolder:
                 shutil.rmtree(self.path)
 
 
-def finished_runs(root: Path) -> list[RunFolder]:
-    """The run in this folder, or those of the sweep in it."""
-    if RunFolder(root).finished:
-        return [RunFolder(root)]
-    return [RunFolder(file.parent) for file in sorted(root.glob("*/metrics.json"))]
+def subfolders(root: Path) -> list[RunFolder]:
+    return [RunFolder(path) for path in sorted(root.iterdir()) if path.is_dir() and os.access(path, os.X_OK)]
+
+
+def folders_with_results(root: Path) -> list[Path]:
+    """The runs and sweeps in this folder, newest first."""
+    found = [folder.path for folder in subfolders(root) if folder.finished or folder.holds_sweep]
+    return sorted(found, key=lambda path: -path.stat().st_mtime)
 
 
 def swept_value(config: dict[str, Any], key: str) -> Any:

@@ -1,4 +1,4 @@
-"""The AUROC that the two papers report, to print beside ours."""
+"""What the two papers report, to show beside our figures."""
 
 from anodetect.config.rules import GOLDSTEIN
 
@@ -19,6 +19,37 @@ _ALL_VS_ONE = {
     "deep_svdd": [678, 909, 702, 579, 672, 565, 570, 663, 419, 460],
     "drocc": [824, 908, 669, 740, 425, 567, 662, 531, 431, 333],
     "f_anogan": [823, 359, 966, 870, 858, 899, 914, 676, 907, 597],
+}
+# Sections 3.4.2 and 3.5.2: the rejection rate of each digit at alpha=0.05, by setting and chosen digit.
+_REJECTED = {
+    ("one_vs_all", "0"): {
+        "vae": [47, 993, 994, 994, 997, 985, 932, 990, 987, 993],
+        "cvae": [46, 972, 1000, 1000, 998, 996, 968, 975, 992, 985],
+        "deep_svdd": [46, 998, 980, 970, 996, 954, 860, 1000, 824, 987],
+        "drocc": [45, 988, 776, 463, 662, 620, 601, 948, 256, 593],
+        "f_anogan": [36, 1000, 913, 846, 988, 827, 699, 988, 857, 912],
+    },
+    ("one_vs_all", "7"): {
+        "vae": [999, 184, 993, 992, 876, 998, 1000, 57, 991, 551],
+        "cvae": [1000, 180, 991, 997, 966, 999, 1000, 56, 998, 754],
+        "deep_svdd": [869, 845, 938, 871, 794, 933, 995, 57, 618, 167],
+        "drocc": [947, 866, 954, 787, 520, 777, 992, 62, 490, 95],
+        "f_anogan": [984, 887, 941, 954, 665, 964, 999, 62, 863, 393],
+    },
+    ("all_vs_one", "0"): {
+        "vae": [642, 4, 70, 56, 14, 68, 42, 12, 116, 22],
+        "cvae": [865, 5, 65, 66, 29, 73, 25, 31, 118, 19],
+        "deep_svdd": [398, 667, 76, 59, 106, 135, 92, 136, 30, 33],
+        "drocc": [360, 0, 116, 68, 37, 57, 88, 2, 38, 8],
+        "f_anogan": [230, 3, 93, 51, 27, 64, 46, 20, 94, 10],
+    },
+    ("all_vs_one", "7"): {
+        "vae": [22, 2, 79, 49, 22, 67, 33, 121, 106, 19],
+        "cvae": [24, 2, 78, 65, 32, 77, 18, 278, 118, 21],
+        "deep_svdd": [250, 726, 151, 143, 204, 172, 134, 403, 65, 118],
+        "drocc": [166, 1, 43, 97, 6, 27, 6, 39, 7, 3],
+        "f_anogan": [24, 2, 79, 39, 30, 56, 38, 86, 78, 15],
+    },
 }
 # Doorenbos, Sznitman and Márquez-Neila, tables 1 and 2.
 _CIFAR = {
@@ -48,7 +79,15 @@ _PUBLISHED = {
 }
 
 
+def _fractions(names: list[str], thousandths: list[int]) -> dict[str, float]:
+    return {name: value / 1000 for name, value in zip(names, thousandths, strict=False)}
+
+
 def published(source: str, setting: str, method: str) -> dict[str, float]:
-    """By class or table; empty where the papers have nothing."""
+    """The AUROC by class or table; empty where the papers have nothing."""
     cases, rows = _PUBLISHED.get((source, setting), ([], {}))
-    return {case: value / 1000 for case, value in zip(cases, rows.get(method, []), strict=False)}
+    return _fractions(cases, rows.get(method, []))
+
+
+def published_rejections(setting: str, digit: str, method: str) -> dict[str, float]:
+    return _fractions(DIGITS, _REJECTED.get((setting, digit), {}).get(method, []))

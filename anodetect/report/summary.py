@@ -1,118 +1,69 @@
-"""The table of a sweep."""
+"""A sweep's summary.csv, and one run's result in words."""
 
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from anodetect.config.compose import flattened
-from anodetect.report.folder import WITHOUT_EFFECT, RunFolder, finished_runs, swept_value
-from anodetect.report.published import CIFAR_CLASSES, published
-
-STANDARD = ["model", "data", "setting", "digit", "seed"]
+from anodetect.report.folder import swept_value
+from anodetect.report.results import Results
+from anodetect.report.run import Run
 
 
-def _row(run: RunFolder, config: dict[str, Any], swept: list[str]) -> dict[str, Any]:
-    metrics, data = run.metrics(), config["data"]
-    by_class = {key: config[key] if data.get("setting") else None for key in ("setting", "digit")}
-    low, high = metrics.pop("false_anomaly_range") or (None, None)
-    classes = list(metrics.pop("rejection_rate") or ())
+def _row(run: Run, swept: list[str]) -> dict[str, Any]:
+    config, metrics = run.config, run.metrics
+    low, high = metrics["false_anomaly_range"] or (None, None)
     return {
-        **{"model": config["model"]["name"], "data": data["source"], **by_class, "seed": config["seed"]},
-        **{key: swept_value(config, key) for key in swept},
-        **{"label": config["model"].get("label"), "case": metrics.pop("chosen_class", None) or data.get("name")},
-        **metrics,
-        **{"false_anomaly_low": low, "false_anomaly_high": high, "run": run.path.name, "classes": classes},
+        **{"model": config["model"]["name"], "data": run.data["source"]},
+        **{key: config[key] if run.setting else None for key in ("setting", "digit")},
+        **{"seed": run.seed, **{key: swept_value(config, key) for key in swept}},
+        **{"label": config["model"].get("label"), "case": metrics.get("chosen_class") or run.data.get("name")},
+        **{
+            k: v
+            for k, v in metrics.items()
+            if k not in ("false_anomaly_range", "rejection_rate", "sizes", "chosen_class")
+        },
+        **{"false_anomaly_low": low, "false_anomaly_high": high, "run": run.path.name},
     }
 
 
-def _differing(configs: list[dict[str, Any]]) -> list[str]:
-    """Keys that differ among the runs of one method on one data set, as when a sweep was extended with others."""
-    first: dict[tuple[Any, ...], dict[str, Any]] = {}
-    keys = []
-    for config in configs:
-        flat = flattened({key: value for key, value in config.items() if key not in WITHOUT_EFFECT})
-        other = first.setdefault((flat["model.name"], flat.get("model.label"), flat["data.source"]), flat)
-        keys += [key for key in flat if key in other and flat[key] != other[key]]
-    return ["features" if key == "features.name" else key for key in keys]
-
-
-def summary(root: Path) -> pd.DataFrame:
+def summary(results: Results) -> pd.DataFrame:
     """A row for each finished run: what was swept, then the scalar metrics."""
-    runs = [(run, config) for run in finished_runs(root) if "run" not in (config := run.config())]
-    runs.sort(key=lambda pair: pair[1]["record"].get("job", 0))
-    configs = [config for _, config in runs]
-    named = [key for config in configs for key in config["record"].get("swept", [])]
-    swept = [key for key in dict.fromkeys([*named, *_differing(configs)]) if key not in STANDARD]
-    table = pd.DataFrame([_row(run, config, swept) for run, config in runs], dtype=object)
-    table.attrs["swept"] = swept
-    return table
+    return pd.DataFrame([_row(run, results.swept) for run in results.runs], dtype=object)
 
 
-def _block(runs: pd.DataFrame, source: str, setting: str, swept: list[str]) -> str:
-    """Methods down and classes or tables across, each with the published row below it."""
-    name = runs["label"].fillna(runs["model"])
-    method = name
-    for key in swept:
-        if key != "data.name" and runs[key].astype(str).nunique() > 1:
-            method = method + (f" {key}=" + runs[key].map(str)).where(runs[key].notna(), "")
-    runs = runs.assign(method=method, name=name, case=runs["case"].fillna(""))
-    cases = sorted(dict.fromkeys(runs["case"]), key=lambda case: int(case) if case.isdecimal() else 0)
-    comparable = source != "classes" or set(runs["classes"].iloc[0]) == set(CIFAR_CLASSES)
-    paper, rows = "paper" if source == "mnist" else "poster", []
-    for label, own in runs.groupby("method", sort=False):
-        auroc = own["auroc"].astype(float).groupby(own["case"]).mean().reindex(cases)
-        rates = own[["false_anomaly_rate", "detection_rate"]].astype(float).groupby(own["case"]).mean().mean()
-        rows.append([label, *auroc, auroc.mean(), *rates])
-        if len(
-            theirs := pd.Series(published(source, setting, own["name"].iloc[0] if comparable else ""))
-            .reindex(auroc.dropna().index)
-            .dropna()
-        ):
-            rows.append([f"  {paper}", *theirs.reindex(cases), theirs.mean(), None, None])
-    table = pd.DataFrame(rows, columns=["", *cases, "mean", "false anomalies", "detected"])
-    table = table.iloc[:, 1:].astype(float).set_axis(table.iloc[:, 0].tolist())
-    table = table.iloc[:, 1:].rename(columns={"mean": "AUROC"}) if cases == [""] else table
-    seeds = runs["seed"].nunique()
-    lines = [f"AUROC on {source}{f', {setting}' if setting else ''}{f', mean of {seeds} seeds' if seeds > 1 else ''}"]
-    lines.append(table.to_string(float_format="{:.3f}".format, na_rep=""))
-    if paper == "poster" and len(rows) > runs["method"].nunique():
-        lines.append("The poster trains on all normal data; these runs hold some out to calibrate.")
-        if source == "goldstein":
-            lines.append("These runs also scale the columns, each as its model.scaling says.")
-        if source == "classes":
-            lines.append("The poster's figures are for CIFAR-10's original, lossless images.")
-    return "\n".join(lines)
-
-
-def tables(runs: pd.DataFrame) -> str:
-    """The AUROC table of each data set and setting, with the mean false anomaly and detection rates."""
-    blocks = runs.groupby([runs["data"], runs["setting"].fillna("")], sort=False)
-    return "\n\n".join(_block(block, source, setting, runs.attrs["swept"]) for (source, setting), block in blocks)
-
-
-def describe(metrics: dict[str, Any]) -> str:
-    """One run's result in a few lines."""
-    if not metrics["n_test"]:
+def headline(run: Run) -> str:
+    if not run.metrics["n_test"]:
         return "There are no test samples, so nothing was scored."
-    kept = ", ".join(f"{key}={metrics[key]}" for key in ("alpha", "confidence", "fdr") if metrics.get(key))
-    lines = [f"Flagged {metrics['n_flagged']} of {metrics['n_test']} at {kept}."]
-    for key, name in (
-        ("auroc", "AUROC"),
-        ("average_precision", "average precision"),
-        ("pixel_auroc", "pixel AUROC"),
-        ("detection_rate", "detection rate"),
-        ("false_anomaly_rate", "false anomaly rate"),
-    ):
+    return f"Flagged {run.metrics['n_flagged']} of {run.metrics['n_test']} at {run.guarantee}."
+
+
+def against_chance(run: Run) -> str | None:
+    """Whether the false anomaly rate is above, within or below the range that chance allows."""
+    if not run.metrics["false_anomaly_range"]:
+        return None
+    rate, (low, high) = run.metrics["false_anomaly_rate"], run.metrics["false_anomaly_range"]
+    return "above" if rate > high else "below" if rate < low else "within"
+
+
+def facts(run: Run) -> dict[str, str]:
+    metrics, found = run.metrics, {}
+    for key in ("auroc", "average_precision", "pixel_auroc", "detection_rate", "false_anomaly_rate"):
         if metrics.get(key) is not None:
-            lines.append(f"  {name:<20}{metrics[key]:.4f}")
-    if metrics["false_anomaly_range"]:
-        lines[-1] += "  (chance allows {:.4f} to {:.4f} in 9 of 10 runs)".format(*metrics["false_anomaly_range"])
-    if rates := metrics["rejection_rate"]:
-        lines.append(
-            f"  {'flagged by class':<20}" + "  ".join(f"{name}: {rate:.1%}" for name, rate in list(rates.items())[:20])
+            found[key.replace("_", " ").replace("auroc", "AUROC")] = f"{metrics[key]:.4f}"
+    if place := against_chance(run):
+        allowed = "{:.4f} to {:.4f}".format(*metrics["false_anomaly_range"])
+        found["false anomaly rate"] += f", {place} the {allowed} that chance allows in 9 of 10 runs"
+    if metrics["n_test"] and metrics["alpha"] and metrics["false_anomaly_rate"] is metrics["detection_rate"] is None:
+        found["if all were normal"] = (
+            f"{metrics['alpha'] * metrics['n_test']:.1f} or fewer would be flagged, on average"
         )
     if (p := metrics["batch_p_value"]) is not None:
-        verdict = "It holds anomalies" if p <= (metrics["alpha"] or metrics["fdr"]) else "No evidence of anomalies"
-        lines.append(f"  {'batch as a whole':<20}{verdict} (p = {p:.2g})")
-    return "\n".join(lines)
+        verdict = "It holds anomalies" if p <= run.guarantee.alpha else "No evidence of a general shift"
+        found["batch as a whole"] = f"{verdict} (p {f'= {p:.2g}' if p > 1e-9 else '< 1e-9'})"
+    return found
+
+
+def describe(run: Run) -> str:
+    rates = list((run.metrics["rejection_rate"] or {}).items())
+    lines = facts(run) | ({"flagged by class": "  ".join(f"{n}: {r:.1%}" for n, r in rates[:20])} if rates else {})
+    return "\n".join([headline(run), *(f"  {name:<20}{value}" for name, value in lines.items())])

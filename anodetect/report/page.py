@@ -1,0 +1,114 @@
+"""report.html, and its tables as CSV and LaTeX."""
+
+import base64
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from markupsafe import Markup
+
+from anodetect.errors import AnodetectError
+from anodetect.files import safe_name, write_csv, write_text
+from anodetect.report import charts, figures
+from anodetect.report.charts import Figure
+from anodetect.report.formats import as_frame, as_latex
+from anodetect.report.gallery import Gallery, galleries
+from anodetect.report.markup import templates
+from anodetect.report.results import Block, Results
+from anodetect.report.run import Run
+from anodetect.report.tables import Table, auroc_table, guarantee_table, rejection_table
+
+MARK = '<meta name="generator" content="anodetect">'
+MOST_RUNS, MOST_MAPS = 200, 4
+"""Runs with curves and samples, and latent spaces at the top of a section."""
+CARDS_IN_SWEEP, CARDS_ALONE = 8, 24
+
+
+@dataclass
+class View:
+    """What the page shows of one run."""
+
+    run: Run
+    galleries: list[Gallery]
+    figures: list[Figure | None]
+    latent: Figure | None
+    plane: str | None
+
+
+def _view(run: Run, alone: bool) -> View:
+    drawn: list[Figure | None] = [*figures.run_figures(run).values()] if alone else [figures.histogram_figure(run)]
+    plane = run.path / "figure.png"
+    url = f"data:image/png;base64,{base64.b64encode(plane.read_bytes()).decode()}" if plane.is_file() else None
+    view = View(run, galleries(run, CARDS_ALONE if alone else CARDS_IN_SWEEP), drawn, figures.latent_figure(run), url)
+    del run.samples  # the thumbnails of photos take megabytes a run
+    return view
+
+
+class Section:
+    """What the page shows of one block."""
+
+    def __init__(self, block: Block, views: dict[Run, View], results: Results) -> None:
+        self.block, self.views = block, {run: views[run] for run in block.runs if run in views}
+        self.auroc = auroc_table(block)
+        self.rejections = {case: rejection_table(block, case) for case in block.cases}
+        self.guarantee, self.roc, self.rates = None, None, []
+        mapped = [view for view in self.views.values() if view.latent]
+        self.maps = [] if results.is_single else [view.latent for view in mapped[:MOST_MAPS]]
+        for view in mapped[len(self.maps) :]:
+            view.figures.append(view.latent)
+        if not results.is_single:
+            self.guarantee = guarantee_table(block)
+            self.roc = figures.roc_figure(Block(list(self.views)), results.methods)
+            self.rates = figures.guarantee_figures(Block(list(self.views)), results.methods)
+
+    @property
+    def tables(self) -> list[Table]:
+        return [table for table in (self.auroc, self.guarantee, *self.rejections.values()) if table]
+
+
+def _subject(run: Run) -> str:
+    if run.is_evaluation:
+        return f"{Path(run.config['input'] or 'Its own test split').name}, scored by {run.model}."
+    block = Block([run])
+    return f"{run.model} on {block.data}{f', {block.title_of(run.case)}' if run.case else ''}, seed {run.seed}."
+
+
+def _require_ours(page: Path) -> None:
+    if page.exists():
+        with page.open("rb") as file:
+            if MARK.encode() not in file.read(500):
+                raise AnodetectError(
+                    f"{page} is not anodetect's, so it was left alone. Move it, or use anodetect-report --out."
+                )
+
+
+def write_report(results: Results, out: Path) -> tuple[Path, list[str]]:
+    """Returns the page, and what is wrong with any run that it could not show in full."""
+    _require_ours(page := out / "report.html")
+    views, damaged = {}, []
+    for run in sorted(results.runs, key=lambda run: run.seed)[:MOST_RUNS]:
+        try:
+            views[run] = _view(run, results.is_single)
+        except AnodetectError as error:
+            if results.is_single:
+                raise
+            damaged.append(str(error))
+    sections = [Section(block, views, results) for block in results.blocks]
+    plotly = files("plotly") / "package_data" / "plotly.min.js"
+    text = templates.get_template("report.html").render(
+        name=results.root.resolve().name,
+        subject=_subject(results.runs[0]),
+        results=results,
+        sections=sections,
+        damaged=damaged,
+        left_out=max(0, len(results.runs) - MOST_RUNS),
+        mark=Markup(MARK),
+        config=charts.CONFIG,
+        plotly=any(run.metrics["n_test"] for run in views) and Markup(plotly.read_text("utf-8")),
+    )
+    for table in (table for section in sections for table in section.tables):
+        name = "-".join(safe_name(part) for part in table.name if part)
+        write_csv(out / "report-tables" / f"{name}.csv", as_frame(table))
+        write_text(out / "report-tables" / f"{name}.tex", as_latex(table))
+    write_text(page, text.lstrip())
+    return page, damaged

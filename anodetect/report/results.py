@@ -1,0 +1,152 @@
+"""The runs in a folder, arranged for comparison."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from anodetect.config.compose import flattened
+from anodetect.errors import AnodetectError
+from anodetect.report.folder import WITHOUT_EFFECT, RunFolder, subfolders, swept_value
+from anodetect.report.run import Run
+
+STANDARD = ["model", "data", "setting", "digit", "seed"]
+Key = TypeVar("Key")
+
+
+def grouped(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[Run]]:
+    groups: dict[Key, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(key(run), []).append(run)
+    return groups
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Each name once: words as they came, and then numbers by value."""
+    return sorted(dict.fromkeys(names), key=lambda name: (len(name), name) if name.isdecimal() else (0, ""))
+
+
+@dataclass(frozen=True)
+class Block:
+    """The runs on one kind of data in one setting. They differ in method, case and seed."""
+
+    runs: list[Run]
+
+    @property
+    def source(self) -> str:
+        return self.runs[0].data.get("source", "new input" if self.runs[0].config.get("input") else "the test split")
+
+    @property
+    def data(self) -> str:
+        """The name of the user's file or folder, if all runs had the same."""
+        paths = {run.data.get("path") for run in self.runs}
+        return Path(paths.pop() or self.source).name if len(paths) == 1 else self.source
+
+    @property
+    def setting(self) -> str:
+        return self.runs[0].setting
+
+    @property
+    def name(self) -> tuple[str, str]:
+        return self.runs[0].data.get("source", ""), self.setting
+
+    @property
+    def title(self) -> str:
+        return ", ".join(filter(None, (self.data, self.setting)))
+
+    @property
+    def methods(self) -> dict[str, list[Run]]:
+        return grouped(self.runs, lambda run: run.method)
+
+    @property
+    def cases(self) -> dict[str, list[Run]]:
+        groups = grouped(self.runs, lambda run: run.case)
+        return {case: groups[case] for case in in_order(groups)}
+
+    def title_of(self, case: str) -> str:
+        role = {"one_vs_all": "is normal", "all_vs_one": "is the anomaly"}.get(self.setting)
+        return f"{case} {role}" if role else case or self.data
+
+
+@dataclass(frozen=True)
+class Results:
+    root: Path
+    runs: list[Run]
+    swept: list[str]
+    """The keys beyond the standard ones in which the runs differ."""
+    missing: dict[str, str]
+    """Why a subfolder's run is not among them."""
+
+    @property
+    def is_single(self) -> bool:
+        return bool(self.runs) and self.runs[0].path == self.root
+
+    @property
+    def planned(self) -> int:
+        return max([len(self.runs) + len(self.missing), *(run.config["record"].get("jobs", 0) for run in self.runs)])
+
+    @property
+    def methods(self) -> list[str]:
+        return list(dict.fromkeys(run.method for run in self.runs))
+
+    @property
+    def blocks(self) -> list[Block]:
+        return [Block(runs) for runs in grouped(self.runs, lambda run: (run.data.get("source"), run.setting)).values()]
+
+
+def _is_the_models_own(key: str) -> bool:
+    return key.startswith(("model.", "features.")) and key != "features.name"
+
+
+def _differing(runs: list[Run]) -> list[str]:
+    """Keys that differ among runs on one kind of data. Each model has its own keys, which need not match others'."""
+    keys: list[str] = []
+    first: dict[tuple[object, ...], object] = {}
+    for run in runs:
+        for key, value in flattened({k: v for k, v in run.config.items() if k not in WITHOUT_EFFECT}).items():
+            among = run.data.get("source"), run.model if _is_the_models_own(key) else None
+            if first.setdefault((*among, key), value) != value:
+                keys.append("features" if key == "features.name" else key)
+    return [key for key in dict.fromkeys(keys) if key not in STANDARD]
+
+
+def _swept(runs: list[Run]) -> list[str]:
+    """Also the keys that differ although no sweep named them, as when a sweep was extended with others."""
+    named = [key for run in runs for key in run.config["record"].get("swept", []) if key not in STANDARD]
+    return list(dict.fromkeys([*named, *_differing(runs)]))
+
+
+def _tell_apart(block: Block) -> None:
+    """Name each run's method and case so that only seeds are ever averaged."""
+    keys = [key for key in _differing(block.runs) if key != "data.name"]
+    values = {key: [swept_value(run.config, key) for run in block.runs] for key in keys}
+    if paths := values.get("data.path"):
+        parent = os.path.commonpath([Path(path).parent for path in paths])
+        values["data.path"] = [os.path.relpath(path, parent) for path in paths]
+    cases = None if block.setting else values.pop("data.path", None)
+    for i, run in enumerate(block.runs):
+        run.method = " ".join([run.model, *(f"{key}={own[i]}" for key, own in values.items() if own[i] is not None)])
+        run.case = cases[i] if cases else run.case
+
+
+def read_results(root: Path, read: Callable[[RunFolder], Run] = Run.read) -> Results:
+    """The run in this folder, or the training runs in its subfolders."""
+    if not root.is_dir():
+        raise AnodetectError(f"{root} is not a folder. Give the out of a run or a sweep.")
+    if RunFolder(root).finished:
+        return Results(root, [read(RunFolder(root))], [], {})
+    runs, missing = [], {}
+    for folder in subfolders(root):
+        if folder.finished:
+            try:
+                runs.append(read(folder))
+            except AnodetectError as error:
+                missing[folder.path.name] = str(error).replace(f"{folder.path}{os.sep}", "")
+        elif folder.error or folder.started or (folder.path / "job.log").exists():
+            missing[folder.path.name] = folder.error or "It is running, or was interrupted."
+    runs = sorted((run for run in runs if not run.is_evaluation), key=lambda run: run.config["record"].get("job", 0))
+    results = Results(root, runs, _swept(runs), missing)
+    for block in results.blocks:
+        _tell_apart(block)
+    return results

@@ -1,0 +1,162 @@
+"""What a finished run's files say."""
+
+import copy
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from anodetect.conformal.rates import rates, rejection_rates
+from anodetect.conformal.sizes import Guarantee, chance_range
+from anodetect.errors import AnodetectError
+from anodetect.files import read_csv
+from anodetect.report.folder import RunFolder
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[Path]:
+    try:
+        yield file
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        raise AnodetectError(f"{file} is missing or damaged. Restore it, or delete its folder and run again.") from None
+
+
+@dataclass(eq=False)
+class Run:
+    """A training run or an evaluation. Its larger files are read when they are first needed."""
+
+    path: Path
+    config: dict[str, Any]
+    metrics: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.is_evaluation = "run" in self.config
+        self.data: dict[str, Any] = self.config.get("data", {})
+        self.setting: str = self.config["setting"] if self.data.get("setting") else ""
+        self.seed: int = self.config.get("seed", 0)
+        model = self.config.get("model", {})
+        self.model: str = Path(self.config["run"]).name if self.is_evaluation else model.get("label") or model["name"]
+        self.method = self.model
+        """The model, with whatever else tells it from the others of its sweep."""
+        self.case: str = self.metrics.get("chosen_class") or self.data.get("name") or ""
+        """The chosen class, or the table or folder."""
+        self.guarantee = Guarantee(
+            self.metrics["alpha"] or self.metrics["fdr"], *map(self.metrics.get, ("confidence", "fdr"))
+        )
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Run":
+        config, metrics = folder.config(), folder.metrics()
+        with _reading(folder.path / "metrics.json"):
+            return cls(folder.path, config, metrics)
+
+    @property
+    def checkpoint(self) -> Path:
+        return Path(self.config["run"]) if self.is_evaluation else self.path
+
+    @cached_property
+    def _rows(self) -> pd.DataFrame:
+        with _reading(self.path / "scores.csv") as file:
+            numbers = ["is_anomaly", "score", "p_value", "flagged"]
+            rows = read_csv(file, numbers, ["id", "class", "error", "stratum"])
+            if len(rows) != self.metrics["n_test"]:
+                raise ValueError
+            return rows
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """The rows of scores.csv that have a score, under their numbers in that file."""
+        scored = self._rows.dropna(subset="score") if self.metrics["n_unscored"] else self._rows
+        return scored.assign(flagged=scored["flagged"] == 1)
+
+    @property
+    def errors(self) -> list[str]:
+        return self._rows["error"][self._rows["score"].isna()].tolist() if self.metrics["n_unscored"] else []
+
+    @cached_property
+    def samples(self) -> dict[str, np.ndarray]:
+        if not (self.path / "samples.npz").exists():
+            return {}
+        with _reading(self.path / "samples.npz") as file, np.load(file) as arrays:
+            return dict(arrays)
+
+    @cached_property
+    def unusual(self) -> pd.DataFrame | None:
+        if not (self.path / "unusual.csv").exists():
+            return None
+        with _reading(self.path / "unusual.csv") as file:
+            return read_csv(file, [], ["id", "column", "value", "expected"])[["id", "column", "value", "expected"]]
+
+    @cached_property
+    def sizes(self) -> dict[str, list[int]] | None:
+        """By stratum, the groups that calibrated and the normal ones that were tested.
+
+        A folder need not record them. They are then known only if there are neither groups nor strata.
+        """
+        if self.metrics.get("sizes") or self.metrics["n_calibration_groups"] or "stratum" in self.scores:
+            return self.metrics.get("sizes")
+        return {"": [self.metrics["n_calibration"], int((self.scores["is_anomaly"] == 0).sum())]}
+
+    @cached_property
+    def _strata(self) -> tuple[np.ndarray, list[str]]:
+        if "stratum" not in self.scores:
+            return np.zeros(len(self.scores), dtype=int), [""]
+        index, names = pd.factorize(self.scores["stratum"])
+        return index, list(names)
+
+    def guarantee_at(self, alpha: float) -> Guarantee:
+        """As in `evaluate.py`, a new alpha keeps the confidence."""
+        return Guarantee(alpha, self.guarantee.confidence if self.sizes else None)
+
+    def _cut(self, alpha: float, stratum: str) -> float:
+        return self.guarantee_at(alpha).cut(self.sizes[stratum][0]) if self.sizes else alpha
+
+    def false_anomaly_rates(self, alphas: list[float]) -> np.ndarray:
+        p, normal = self.scores["p_value"].to_numpy(), self.scores["is_anomaly"].to_numpy() == 0
+        index, names = self._strata
+        counts = [
+            np.searchsorted(np.sort(p[normal & (index == i)]), [self._cut(alpha, name) for alpha in alphas], "right")
+            for i, name in enumerate(names)
+        ]
+        return np.sum(counts, 0) / normal.sum()
+
+    @property
+    def fewest_calibrated(self) -> int:
+        """The calibration groups of the smallest stratum that was tested."""
+        if self.sizes and len(self.scores):
+            return min(self.sizes[name][0] for name in self._strata[1])
+        return self.metrics["n_calibration_groups"] or self.metrics["n_calibration"]
+
+    def anonymous(self) -> "Run":
+        """The run with its classes numbered, and without the names of its folders."""
+        rates = self.metrics["rejection_rate"] or {}
+        numbered = {name: f"class {i}" for i, name in enumerate(rates)}
+        run = copy.copy(self)
+        run.metrics = self.metrics | {"rejection_rate": {numbered[name]: rate for name, rate in rates.items()}}
+        run.scores = self.scores.assign(**{"class": self.scores["class"].map(numbered).fillna("")})
+        run.data = {key: value for key, value in self.data.items() if key != "path"}
+        run.method, run.case = "model" if self.is_evaluation else self.method, numbered.get(self.case, "")
+        return run
+
+    def at(self, alpha: float) -> "Run":
+        """The run as it would be with this alpha."""
+        if not self.metrics["n_test"]:
+            return self
+        guarantee, (index, names) = self.guarantee_at(alpha), self._strata
+        flagged = self.scores["p_value"].to_numpy() <= np.array([self._cut(alpha, name) for name in names])[index]
+        changed = rates(flagged, self.scores["is_anomaly"].to_numpy()) | vars(guarantee)
+        known = self.sizes and changed["false_anomaly_rate"] is not None
+        run = copy.copy(self)
+        run.guarantee, run.scores = guarantee, self.scores.assign(flagged=flagged)
+        run.metrics = (self.metrics | changed) | {
+            "n_flagged": int(flagged.sum()),
+            "rejection_rate": self.metrics["rejection_rate"] and rejection_rates(flagged, self.scores["class"]),
+            "false_anomaly_range": chance_range(guarantee, self.sizes.values()) if self.sizes and known else None,
+        }
+        return run

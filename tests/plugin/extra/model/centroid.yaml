@@ -1,4 +1,0 @@
-name: centroid
-scaling: standard
-takes: anything
-default_features: {grey: gradients, table: raw}
