@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from lightning import Callback, LightningModule, Trainer
 
+from anodetect.config.resolve import in_words
 from anodetect.conformal import metrics
 from anodetect.conformal.rates import rates, rejection_rates
 from anodetect.conformal.sizes import Guarantee, chance_range
@@ -89,6 +90,7 @@ class ConformalEvaluation(Callback):
             "n_test": len(scored),
             "n_flagged": int(flagged.sum()),
             "n_unscored": int((~scored).sum()),
+            "detector": in_words(self.model.scorer.spec["detector"]),
         }
         kept = torch.cat(self.thumbnails) if self.thumbnails else None
         return Evaluation(numbers, self._table(assessment, p, flagged), marked, assessment.heat, kept)

@@ -68,13 +68,17 @@ def _inert(text: str) -> str:
     return f"'{text}" if re.match(FORMULA, text) and not re.fullmatch(r"[+-]?\d+(\.\d+)?", text) else text
 
 
-def write_csv(path: Path, table: "pd.DataFrame") -> None:
-    """Write a table, with an apostrophe before any text that a spreadsheet would run as a formula."""
+def as_csv(table: "pd.DataFrame", file: Path | None = None) -> str | None:
+    """With an apostrophe before any text that a spreadsheet would run as a formula. Without a file, as text."""
     table = table.copy()
     for name in table.select_dtypes(exclude=["number", "bool"]):
         table[name] = table[name].astype("string").map(_inert, na_action="ignore")
+    return table.to_csv(file, index=False, header=[_inert(name) for name in table])
+
+
+def write_csv(path: Path, table: "pd.DataFrame") -> None:
     with atomic(path) as temporary:
-        table.to_csv(temporary, index=False, header=[_inert(name) for name in table])
+        as_csv(table, temporary)
 
 
 def read_csv(path: Path, numbers: list[str], texts: list[str]) -> "pd.DataFrame":

@@ -5,10 +5,10 @@ import torch
 from conftest import readings
 
 import anodetect
-from anodetect.cli.samples import telling_rows
 from anodetect.config.compose import defaults
 from anodetect.detectors import registered
 from anodetect.explaining import pictures, unusual_columns
+from anodetect.report.selection import telling_rows
 
 ON_TABLES = [
     name for name in registered() if "table" in defaults(model=name)["model"].get("default_features", ["table"])
@@ -42,9 +42,15 @@ def test_a_broken_relation_is_blamed_and_not_the_most_extreme_column(name):
     assert set(blamed(quick(name, normal), row)["column"]) in ({"a"}, {"b"}, {"a", "b"})
 
 
+def test_a_category_that_is_unrelated_to_the_rest_is_seldom_blamed():
+    model, new = quick("auto", readings(1500)), readings(1500, 1)
+    found = blamed(model, new[model.flag(new)])
+    assert found["id"].nunique() > 40 and (found["column"] == "line").sum() < 0.15 * found["id"].nunique()
+
+
 def test_a_new_category_is_named_with_a_known_one():
-    found = blamed(quick("auto", readings(300)), readings(1, 1).assign(line="West"))
-    assert found.iloc[0].tolist()[1:3] == ["line", "West"] and found["expected"][0] in ("north", "south", "süd-ost")
+    found = blamed(quick("auto", readings(300)), pd.concat([readings(1, 1).assign(line="West"), readings(20, 2)]))
+    assert found.iloc[0].tolist()[1:3] == ["line", "West"] and found["expected"][0] in ("north", "south", "Süd-Ost")
 
 
 @pytest.mark.parametrize("name", ["auto", "deep_svdd", "drocc"])
@@ -65,7 +71,9 @@ def test_heat_moves_to_an_added_stroke(name, digits):
 def test_the_kept_samples_hold_the_extremes_of_each_kind():
     rng = np.random.default_rng(0)
     labels = rng.random(5000) < 0.8
-    scores = pd.DataFrame({"score": rng.normal(4 * labels), "is_anomaly": labels.astype(int)}).assign(p_value=0.5)
+    scores = pd.DataFrame({"score": rng.normal(4 * labels), "is_anomaly": labels.astype(int)}).eval(
+        "flagged = score > 2"
+    )
     kept, ranked = telling_rows(scores), scores.sort_values("score", ascending=False)
     normal, anomalous = (ranked.index[ranked["is_anomaly"] == label] for label in (0, 1))
     assert len(set(kept)) == 64 and list(kept[:12]) == list(ranked.index[:12])

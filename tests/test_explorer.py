@@ -114,8 +114,11 @@ def test_a_dropped_image_gets_the_models_p_value(explore, page, digits, tmp_path
     expect(page.locator("figcaption").first).to_contain_text("flagged")
     page.get_by_text("Swap black and white").click()
     expect(page.locator("figcaption").first).to_have_text(f"passed, p={p:.3g}on paper.png")
+    page.get_by_role("slider").press("Home")
+    expect(page.get_by_text("too few ever to flag").first).to_be_visible()
+    expect(page.locator("figcaption").first).to_contain_text(f"p={p:.3g}")
     upload(page, {"name": "notes.png", "mimeType": "image/png", "buffer": b"no image"})
-    expect(page.get_by_text("notes.png: not a readable image").first).to_be_visible()
+    expect(page.get_by_text("notes.png: not a readable image")).to_be_visible()
 
 
 def test_names_stay_text(explore, page, tmp_path):
@@ -125,12 +128,18 @@ def test_names_stay_text(explore, page, tmp_path):
     expect(page.locator("figcaption", has_text=f"{HOSTILE}.png")).to_be_visible()
     texture(1, 24, defect=True).save(tmp_path / f"{HOSTILE}.png")
     upload(page, tmp_path / f"{HOSTILE}.png")
-    expect(page.locator("figcaption")).to_have_text(re.compile(f"^flagged, p=[.0-9]+{re.escape(HOSTILE)}.png$"))
+    expect(page.get_by_text(re.compile(f"^flagged, p=[.0-9]+{re.escape(HOSTILE)}.png$"))).to_be_visible()
     choose(page, "Folder", "rows")
-    expect(page.get_by_text("Drop in a table")).to_be_visible()
-    readings(1, 1).drop(columns="vibration").assign(**{HOSTILE: 9}).to_csv(tmp_path / "new.csv", index=False)
+    expect(page.get_by_text(f"{HOSTILE}.png: it does not suit this model")).to_be_visible()
+    readings(3, 1).drop(columns="vibration").assign(**{HOSTILE: [9, "oops", 0.04]}).to_csv(
+        tmp_path / "new.csv", index=False
+    )
     upload(page, tmp_path / "new.csv")
     expect(page.locator(".rows td", has_text=f"{HOSTILE} is 9")).to_be_visible()
+    expect(page.get_by_text("line 3: 'oops'")).to_be_visible()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download all decisions").click()
+    assert pd.read_csv(download.value.path())["id"].tolist() == [0, 2]
     assert not page.locator("img[src=x]").count()
 
 
@@ -143,13 +152,18 @@ def test_an_empty_folder_and_a_running_sweep_get_a_helpful_page(explore, page, f
     failed = root / "sweep/deep_svdd_32d-mnist_sample-all_vs_one-0-seed0"
     (failed / "metrics.json").unlink()
     (failed / "error.txt").write_text("Out of memory.")
+    (root / "sweep/vae_2d-mnist_sample-one_vs_all-7-seed0/scores.csv").unlink()
     page.get_by_role("button", name="Look for new runs").click()
     expect(page.get_by_text("5 of 16 runs are finished")).to_be_visible()
     expect(page.get_by_text(f"{failed.name}: Out of memory.")).to_be_visible()
     metrics = json.loads((root / "sweep/vae_2d-mnist_sample-one_vs_all-0-seed0/metrics.json").read_text())
     expect(page.locator(".headline").first).to_have_text(f"Flagged {metrics['n_flagged']} of 1000 at alpha=0.05.")
-    page.get_by_role("tab", name="Try a sample").click()
-    expect(page.get_by_text("model.ckpt does not exist")).to_be_visible()
+    upload(page, {"name": "any.png", "mimeType": "image/png", "buffer": b"unread"})
+    expect(page.get_by_text("model.ckpt does not exist")).to_have_count(2)
+    page.get_by_role("tab", name="Alarms").click()
+    expect(page.locator(".headline")).to_have_count(2)
+    page.get_by_role("tab", name="AUROC").click()
+    expect(page.locator("caption", has_text="AUROC on")).to_be_visible()
 
 
 def test_a_missing_folder_or_extra_is_named(cli, monkeypatch):

@@ -28,7 +28,8 @@ def test_tables_hold_the_mean_and_spread_of_the_seeds(finished):
     expected = [seven["auroc"].mean(), seven["auroc"].std(), by_seed.mean(), by_seed.std()]
     assert row[["7", "7 spread", "mean", "mean spread"]].tolist() == pytest.approx(expected)
     latex = (tables / "auroc-mnist_sample-all_vs_one.tex").read_text()
-    assert r"{vae\_2d}" in latex and "{:.3f} $\\pm$ {:.3f}".format(*expected) in latex
+    assert r"{vae\_2d}" in latex and f"& {expected[0]:.3f} & {expected[2]:.3f} &" in latex
+    assert re.search(rf"pm\$}} & \S+ & {expected[1]:.3f} & {expected[3]:.3f} &", latex)
 
     scores = pd.concat(pd.read_csv(finished / "sweep" / name / "scores.csv") for name in seven["run"])
     row = pd.read_csv(tables / "rejection-mnist_sample-all_vs_one-7.csv", index_col="method").loc["vae_2d"]
@@ -61,12 +62,18 @@ def test_another_alpha_gives_what_evaluate_gives(keys, cli):
     assert json.loads(json.dumps(run.at(0.1).metrics)) | {"chosen_class": 0} == again.metrics | {"chosen_class": 0}
     assert run.at(0.1).scores["flagged"].equals(again.scores["flagged"]) and run.metrics["alpha"] == 0.05
 
-    band, _, curve = figures.guarantee_figures(Block([run]), [run.method])[0].spec["data"]
+    band, _, curve, _ = figures.guarantee_figures(Block([run]), [run.method])[0].spec["data"]
     edges = [rate for alpha, rate in zip(band["x"], band["y"], strict=True) if alpha == 0.1]
     assert edges == pytest.approx(again.metrics["false_anomaly_range"], abs=1e-4)
     assert curve["y"][curve["x"].index(0.1)] == pytest.approx(again.metrics["false_anomaly_rate"], abs=1e-4)
     unusual = pd.read_csv("again/unusual.csv", dtype={"id": str})
-    assert len(set(again.scores.query("flagged")["id"]) - set(unusual["id"])) <= 2
+    assert set(again.scores.query("flagged")["id"]) == set(unusual.query("flagged == 1")["id"])
+    assert unusual["flagged"].is_monotonic_decreasing and unusual["p_value"].max() <= 0.2
+    assert galleries(again, 8)[0].cards[0].id == again.scores["id"][again.scores["score"].idxmax()]
+    if "stratum" in again.scores:
+        by_stratum = again.scores.query("is_anomaly == 0").groupby("stratum")["flagged"].mean()
+        table = pd.read_csv("again/report-tables/strata.csv", index_col="stratum")
+        assert table["false anomalies"].to_dict() == pytest.approx(by_stratum.to_dict())
 
 
 def test_the_first_bar_of_a_histogram_is_the_rejection_rate(finished):
@@ -102,7 +109,7 @@ def test_the_latent_experiment_marks_the_centre_among_the_normal_samples(cli, pa
 
 def test_a_sweeps_page_draws_every_figure_unclipped(finished, page, tmp_path):
     page.goto(Path(shutil.copy(finished / "sweep/report.html", tmp_path)).as_uri())
-    assert page.locator(".chart:visible").count() == page.locator(".chart.js-plotly-plot").count() == 16
+    assert page.locator(".chart:visible").count() == page.locator(".chart.js-plotly-plot").count() == 12
     last = page.locator("details").last
     last.locator("summary").click()
     last.locator(".bars .point").first.wait_for(state="attached")
@@ -132,6 +139,40 @@ def test_a_half_finished_or_damaged_sweep_is_reported_as_far_as_it_goes(finished
     assert code == 1 and all(folder.name in printed for folder in (running, broken, cut)) and "Blank cells" in printed
     text = (sweep / "report.html").read_text()
     assert "13 of 16 runs are finished" in text and text.count("<details") == 12
+
+
+def test_one_job_of_a_sweep_has_a_report_of_its_own(finished, cli):
+    assert cli("report", next((finished / "sweep").glob("vae*")), "--out", ".")[0] == 0
+    assert "runs are finished" not in Path("report.html").read_text()
+
+
+def test_runs_on_changed_files_are_not_averaged_and_what_is_left_out_is_named(cli):
+    for day, seed in (("monday", 0), ("tuesday", 1)):
+        readings(200, seed).assign(state=["bad"] * 9 + ["ok"] * 191).to_csv("rows.csv", index=False)
+        trained(f"runs/{day}", "data=table", "data.path=rows.csv", "data.label=state", "model=knn", f"seed={seed}")
+    cli("evaluate", "run=runs/tuesday", "out=runs/again")
+    printed = cli("report", "runs")[1]
+    assert all(text in printed for text in ("knn (monday)", "knn (tuesday)", "left out: 'again'"))
+
+    scores = pd.read_csv("runs/monday/scores.csv")
+    for edited in (scores.sort_values("score"), scores.drop(columns="class")):
+        edited.to_csv("runs/monday/scores.csv", index=False)
+        Path("runs/report.html").unlink()
+        assert "monday/scores.csv is missing, damaged or edited" in cli("report", "runs")[1]
+        assert Path("runs/report.html").read_text().count("<details") == 1
+
+
+def test_a_failure_to_explain_costs_neither_model_nor_scores(cli, monkeypatch):
+    monkeypatch.setattr("anodetect.detectors.knn.KNN.explain", lambda self, z: 1 / 0)
+    for arguments in (["train", "data=toy", "model=knn", "logger=none", "out=a"], ["evaluate", "run=a", "out=b"]):
+        code, printed = cli(*arguments)
+        assert code == 0 and "ZeroDivisionError" in printed and "The report is in" in printed
+
+
+def test_rows_beyond_the_limit_are_not_said_to_have_no_unusual_column(cli, monkeypatch):
+    monkeypatch.setattr("anodetect.explaining.MOST_TRIALS", 24)
+    text = (trained(Path("run"), "data=toy", "model=knn") / "report.html").read_text()
+    assert pd.read_csv("run/unusual.csv")["id"].nunique() == 3 and "not examined" in text and "no single" not in text
 
 
 def test_a_folder_without_runs_or_with_anothers_report_is_refused(finished, cli):

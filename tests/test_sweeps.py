@@ -53,8 +53,8 @@ def test_a_sweep_can_be_extended_but_not_changed(cli):
 
 def test_runs_with_other_settings_are_not_averaged_or_mixed_in(cli):
     cli("train", "-m", "data=toy", "model=knn", *HERE)
-    printed = cli("train", "-m", "data=toy", "model=knn", "seed=1", "model.k=9", *HERE)[1]
-    assert "knn model.k=1" in printed and "knn model.k=9" in printed
+    printed = cli("train", "-m", "data=toy", "model=knn", "seed=1", "model.k=9", "tsne=true", *HERE)[1]
+    assert "knn model.k=1" in printed and "knn model.k=9" in printed and "tsne=False" not in printed
     assert "lof alpha=0.1" in cli("train", "-m", "data=toy", "model=lof", "alpha=0.1", *HERE)[1]
     assert "holds a sweep" in cli("train", "data=toy", "out=sweep")[1]
 

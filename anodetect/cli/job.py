@@ -6,7 +6,7 @@ from typing import Any
 
 from anodetect.callbacks import evaluate
 from anodetect.cli.devices import job_device
-from anodetect.cli.outputs import write_calibration, write_evaluation
+from anodetect.cli.outputs import dispensable, write_calibration, write_evaluation
 from anodetect.cli.plan import content_of
 from anodetect.cli.samples import write_samples
 from anodetect.cli.tracking import tracking
@@ -39,5 +39,6 @@ def train_job(config: dict[str, Any], folder: RunFolder, out: Path, **record: An
         if config["data"]["source"] == "toy":
             from anodetect.report.plane import save_plane_figure
 
-            save_plane_figure(folder.path)
+            with dispensable("figure.png"):
+                save_plane_figure(folder.path)
         folder.finish(metrics)

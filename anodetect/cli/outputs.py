@@ -1,20 +1,32 @@
 """Write a job's results into its folder."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from anodetect.callbacks import Evaluation
-from anodetect.console import progress
+from anodetect.console import log, progress
 from anodetect.data.folder import ImageFiles
 from anodetect.data.images import thumbnails
 from anodetect.data.source import Samples, Source
+from anodetect.errors import one_line
 from anodetect.files import atomic, write_csv
 from anodetect.pipeline import Model
 from anodetect.report.pictures import heat_map
 
 LARGEST_HEAT_MAP = 768
+
+
+@contextmanager
+def dispensable(what: str) -> Iterator[None]:
+    """A trained model and its scores are worth more than their figures, so a failure in here does not undo the run."""
+    try:
+        yield
+    except Exception as error:
+        log.warning(f"The run goes on without {what}: {type(error).__name__}: {one_line(error)}")
 
 
 def write_calibration(folder: Path, model: Model, samples: Samples) -> None:

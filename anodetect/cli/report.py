@@ -6,7 +6,7 @@ from pathlib import Path
 
 from anodetect.cli.arguments import reporting_errors
 from anodetect.console import log
-from anodetect.errors import AnodetectError
+from anodetect.errors import AnodetectError, listed
 
 
 def main() -> None:
@@ -27,6 +27,8 @@ def main() -> None:
         if not results.runs:
             example = next((f", such as {path}" for path in folders_with_results(folder)), "")
             raise AnodetectError(f"{folder} holds no finished run. Give the out of a run or a sweep{example}.")
+        if results.others:
+            log.warning(f"These have reports of their own, and are left out: {listed(results.others)}.")
         show(results)
         try:
             sys.exit(draw(results, (given.out or folder).expanduser()))

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from anodetect.callbacks import Evaluation
+from anodetect.cli.outputs import dispensable
 from anodetect.data.images import thumbnails, to_unit
 from anodetect.data.source import Samples
 from anodetect.data.table import TableForm
@@ -15,25 +16,12 @@ from anodetect.explaining import having, pictures, unusual_columns
 from anodetect.files import atomic, write_csv
 from anodetect.pipeline import Scorer
 from anodetect.report.embedding import tsne
-from anodetect.report.gallery import FEWEST_ON_TOP, evenly
+from anodetect.report.folder import is_evaluation
+from anodetect.report.selection import evenly, ranking, telling_rows
 
-SHOWN, EMBEDDED = 64, 2000
-
-
-def telling_rows(scores: pd.DataFrame) -> np.ndarray:
-    """The highest scores, the highest normal ones and the lowest anomalous ones, most anomalous first.
-
-    Ever sparser ones follow each of those, so that some lie on both sides of any threshold.
-    """
-    ranked = scores.dropna(subset="score").sort_values(["p_value", "score"], ascending=[True, False], kind="stable")
-    order, labels = ranked.index.to_numpy(), ranked["is_anomaly"].fillna(-1).to_numpy(int)
-    kinds = [rows for rows in (order[labels == 0], order[labels == 1][::-1], order[labels < 0]) if len(rows)]
-    highest = FEWEST_ON_TOP if len(kinds) > 1 else SHOWN // 2
-    chosen = list(order[:highest])
-    for rows in kinds:
-        most = (SHOWN - highest) // len(kinds)
-        chosen += list(rows[np.geomspace(1, len(rows), most).round().astype(int) - 1])
-    return order[np.isin(order, list(dict.fromkeys([*chosen, *order[:SHOWN]]))[:SHOWN])]
+EMBEDDED = 2000
+NEARLY_FLAGGED = 0.2
+"""Kept rows are examined up to this p-value, for when the explorer raises alpha."""
 
 
 def _pictures(scorer: Scorer, samples: Samples, evaluation: Evaluation, rows: np.ndarray) -> dict[str, Any]:
@@ -47,7 +35,7 @@ def _pictures(scorer: Scorer, samples: Samples, evaluation: Evaluation, rows: np
 
 
 def _embeddings(scorer: Scorer, samples: Samples, rows: np.ndarray, mapped: bool) -> dict[str, Any]:
-    arrays = {"embedding_rows": rows, "embedding_is_anomaly": samples.source.is_anomaly[samples.indices[rows]]}
+    arrays = {"embedding_is_anomaly": samples.source.is_anomaly[samples.indices[rows]]}
     if (detector := having("embed", scorer.detector)) is None:
         return arrays
     embed: Any = detector.embed
@@ -74,23 +62,31 @@ def _residuals(scorer: Scorer, samples: Samples, rows: np.ndarray, embedded: np.
     return arrays
 
 
+def _to_examine(scores: pd.DataFrame, kept: np.ndarray, all_flagged: bool) -> pd.DataFrame:
+    flagged, is_kept = scores["flagged"].astype(bool), scores.index.isin(kept)
+    chosen = scores[(flagged & (is_kept | all_flagged)) | (is_kept & (scores["p_value"] <= NEARLY_FLAGGED))]
+    return chosen.iloc[ranking(chosen)]
+
+
+@dispensable("pictures and reasons for its samples")
 @torch.no_grad()
 def write_samples(
     folder: Path, scorer: Scorer, samples: Samples, evaluation: Evaluation, config: dict[str, Any]
 ) -> None:
     """samples.npz, whose rows refer to scores.csv, and for a table unusual.csv. An evaluation keeps no embeddings."""
-    scores = evaluation.scores
+    scores = evaluation.scores.dropna(subset="score")
     rows = telling_rows(scores)
-    embedded = rows[:0] if "run" in config else evenly(scores["score"].dropna().index.to_numpy(), EMBEDDED)
+    embedded = rows[:0] if is_evaluation(config) else evenly(scores.index.to_numpy(), EMBEDDED)
     arrays: dict[str, Any] = {"thumbnail_rows": rows, "embedding_rows": embedded}
+    arrays["thumbnail_scores"] = scores["score"][rows].to_numpy()
     if len(embedded):
         arrays |= _embeddings(scorer, samples, embedded, config["tsne"])
     if len(rows) and scorer.form.kind != "table":
         arrays |= _pictures(scorer, samples, evaluation, rows)
     elif len(rows):
         arrays |= _residuals(scorer, samples, rows, embedded)
-        flagged = scores["score"][scores["flagged"].fillna(0) == 1].sort_values(ascending=False).index
-        rows = pd.unique(np.append(rows, flagged)) if "run" in config else rows
-        write_csv(folder / "unusual.csv", unusual_columns(scorer, samples[rows], scores["score"].to_numpy()[rows]))
+        examined = _to_examine(scores, rows, all_flagged=is_evaluation(config) and config["report"])
+        unusual = unusual_columns(scorer, samples[examined.index.to_numpy()], examined["score"].to_numpy())
+        write_csv(folder / "unusual.csv", unusual.merge(examined[["id", "p_value", "flagged"]], "left", "id"))
     with atomic(folder / "samples.npz") as temporary:
         np.savez(temporary, allow_pickle=False, **{k: np.asarray(v) for k, v in arrays.items() if v is not None})

@@ -10,6 +10,7 @@ from typing import Any
 
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, WandbLogger
 
+from anodetect.cli.outputs import dispensable
 from anodetect.errors import AnodetectError, one_line
 from anodetect.report.figures import run_figures
 from anodetect.report.run import Run
@@ -30,7 +31,9 @@ class Tracker:
         numbers = {key: value for key, value in metrics.items() if isinstance(value, int | float)}
         numbers |= zip(("false_anomaly_low", "false_anomaly_high"), metrics["false_anomaly_range"] or (), strict=False)
         if isinstance(self.logger, WandbLogger):
-            self.logger.experiment.log(numbers | media(run.anonymous() if self.private else run))
+            with dispensable("figures in W&B"):
+                numbers |= media(run.anonymous() if self.private else run)
+            self.logger.experiment.log(numbers)
         else:
             self.logger.log_metrics(numbers)
 

@@ -62,15 +62,15 @@ def vector_features(config: dict[str, Any], kind: str) -> dict[str, Any]:
     return _features(defaults(model="knn")["model"], config["features"], kind)
 
 
-def _words(spec: dict[str, Any]) -> str:
+def in_words(spec: dict[str, Any]) -> str:
     if "members" in spec:
-        return f"an ensemble of {' and '.join(_words(member) for member in spec['members'])}"
+        return f"an ensemble of {' and '.join(in_words(member) for member in spec['members'])}"
     return f"{spec['name']} on {spec['features']['name']} features"
 
 
 def describe(config: dict[str, Any], spec: dict[str, Any], kind: str) -> str:
     return (
-        f"For {KINDS[kind]}, auto chose {_words(spec)}"
+        f"For {KINDS[kind]}, auto chose {in_words(spec)}"
         if config["model"]["name"] == "auto"
-        else f"Fitting {_words(spec)}"
+        else f"Fitting {in_words(spec)}"
     )

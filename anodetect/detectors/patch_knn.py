@@ -83,3 +83,6 @@ class PatchKNN(Detector):
 
     def score(self, z: Tensor) -> Tensor:
         return self.assess(z)["score"]
+
+    def explain(self, z: Tensor) -> Tensor:
+        return self.assess(z)["heat"]

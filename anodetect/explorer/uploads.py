@@ -1,19 +1,25 @@
 """Score a file that the user drops in. It takes the path of all other input, and is deleted afterwards."""
 
+import logging
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import streamlit as st
 
+from anodetect.console import log
 from anodetect.errors import AnodetectError
-from anodetect.explorer.widgets import reporting_errors, show
+from anodetect.explorer.widgets import offer_csv, show, too_few
 from anodetect.report.gallery import Card, Gallery, columns_by_id, pictures_of
 from anodetect.report.run import Run
 
 MOST_ROWS = 50
+Checkpoint = tuple[Path, int]
+"""A model's file, and when that was written."""
 
 
 @dataclass(frozen=True)
@@ -24,79 +30,127 @@ class Upload:
     stratum: str | None
 
 
-@st.cache_resource(max_entries=12, show_spinner="Loading the model")
-def _model(checkpoint: Path, written: int) -> Any:
-    from anodetect.pipeline import load
+@dataclass
+class Scored:
+    """The samples of an upload that could be scored. None of it depends on alpha."""
 
-    return load(checkpoint)
+    ids: list[str]
+    scores: np.ndarray
+    strata: np.ndarray | None
+    problems: list[str]
+    columns: dict[str, list[list[str]]] = field(default_factory=dict)
+    pixels: np.ndarray | None = None
+    explanation: np.ndarray | None = None
 
 
-def _model_of(run: Run) -> Any:
+def _checkpoint(run: Run) -> Checkpoint:
     from anodetect.pipeline import checkpoint_file
 
     file = checkpoint_file(run.checkpoint)
-    return _model(file, file.stat().st_mtime_ns if file.exists() else 0)
+    return file, file.stat().st_mtime_ns if file.exists() else 0
+
+
+@st.cache_resource(max_entries=12, show_spinner="Loading the model")
+def _model(checkpoint: Checkpoint) -> Any:
+    from anodetect.pipeline import load
+
+    return load(checkpoint[0])
 
 
 def _open(model: Any, upload: Upload) -> Any:
-    """The upload as samples, read into memory."""
+    """The upload as a source, read into memory."""
     from anodetect.data.images import read_image
 
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, f"upload{Path(upload.name).suffix[:10]}")).write_bytes(upload.content)
         try:
             if model.scorer.form.kind == "table":
-                source = model.open(file)
-                source.name = upload.name
-                return model.samples(source)
+                return model.open(file)
             image = read_image(file)[None]
         except AnodetectError as error:
-            raise AnodetectError(
-                f"{upload.name}: {str(error).removeprefix(f'{file}: ').replace(str(file), 'it')}"
-            ) from None
+            cause = str(error).removeprefix(f"{file}: ").replace(str(file), "it").replace(folder, "it")
+            raise AnodetectError(f"{upload.name}: {cause}") from None
     source = model.open(1 - image if upload.inverted else image, with_strata=False)
+    source.ids = np.array([upload.name], dtype=object)
     source.strata = None if upload.stratum is None else np.array([upload.stratum], dtype=object)
-    return model.samples(source)
+    return source
 
 
 @st.cache_resource(max_entries=24, show_spinner="Scoring")
-def _assess(_model: Any, key: int, upload: Upload) -> tuple[Any, list[dict[str, Any]]]:
-    """The scores, and what the cards of the most anomalous samples show. None of it depends on alpha."""
+def _score(checkpoint: Checkpoint, upload: Upload) -> Scored:
     from anodetect.data.images import thumbnails
     from anodetect.explaining import pictures, unusual_columns
 
-    scorer, samples = _model.scorer, _open(_model, upload)
-    assessment = scorer.assess(samples)
+    model, heard = _model(checkpoint), BufferingHandler(1000)
+    heard.setLevel(logging.WARNING)
+    log.addHandler(heard)
+    try:
+        scorer, samples = model.scorer, model.samples(_open(model, upload))
+    finally:
+        log.removeHandler(heard)
+    result = scorer.gather(samples, map(scorer, samples.batches("Scoring", strict=False)))
+    samples = samples[readable := ~np.isnan(result.scores)]
+    scored = Scored(
+        [str(id_) for id_ in samples.source.ids[samples.indices]],
+        result.scores[readable],
+        None if result.strata is None else result.strata[readable],
+        [*(record.getMessage() for record in heard.buffer), *samples.source.errors.values()],
+    )
     if scorer.form.kind == "table":
-        rows = np.argsort(-assessment.scores)[:MOST_ROWS]
-        columns = columns_by_id(unusual_columns(scorer, samples[rows], assessment.scores[rows]))
-        return assessment, [{"row": i, "id": str(i), "pictures": {}, "columns": columns.get(str(i), [])} for i in rows]
-    image = next(samples.batches("Reading"))
-    explained = pictures(scorer, image) if assessment.heat is None else assessment.heat
-    drawn = pictures_of(thumbnails(image)[0].numpy(), None if explained is None else np.asarray(explained[0]))
-    return assessment, [{"row": 0, "id": upload.name, "pictures": drawn, "columns": None}]
+        rows = np.argsort(-scored.scores)[:MOST_ROWS]
+        scored.columns = columns_by_id(unusual_columns(scorer, samples[rows], scored.scores[rows]))
+    elif len(samples):
+        image = next(samples.batches("Reading"))
+        explained = pictures(scorer, image) if result.heat is None else result.heat
+        scored.pixels = thumbnails(image)[0].numpy()
+        scored.explanation = None if explained is None else np.asarray(explained[0])
+    return scored
 
 
-def _gallery(run: Run, model: Any, upload: Upload, alpha: float) -> Gallery:
-    assessment, shown = _assess(model, id(model), upload)
-    decision = model.calibration.decide(assessment.scores, model.guarantee_for(alpha, None, None), assessment.strata)
-    p, flagged = decision.p_values, decision.flagged
-    cards = [Card(s["id"], "", p[s["row"]], flagged[s["row"]], s["pictures"], s["columns"]) for s in shown]
+def _show_result(run: Run, upload: Upload, alpha: float | None) -> list[str]:
+    """Returns what the user should know besides."""
+    model, scored = _model(checkpoint := _checkpoint(run)), _score(checkpoint, upload)
+    guarantee, problems = run.guarantee if alpha is None else model.guarantee_for(alpha, None, None), scored.problems
+    if not scored.ids:
+        return problems
+    p, flagged = model.calibration.p_values(scored.scores, scored.strata), np.zeros(len(scored.ids), dtype=bool)
+    fewest = min(model.calibration.sizes[name] for name in ({""} if scored.strata is None else set(scored.strata)))
+    if caution := too_few(run.method, fewest, guarantee):
+        problems = [caution, *problems]
+    else:
+        decision = model.calibration.decide(scored.scores, guarantee, scored.strata)
+        p, flagged = decision.p_values, decision.flagged
+    cards = []
+    for i in np.argsort(-scored.scores)[:MOST_ROWS]:
+        drawn = {} if scored.pixels is None else pictures_of(scored.pixels, scored.explanation, flagged[i])
+        cards.append(Card(scored.ids[i], p[i], flagged[i], pictures=drawn, columns=scored.columns.get(scored.ids[i])))
     counted = f": flagged {flagged.sum()} of {len(p)} rows. The most anomalous" if len(p) > 1 else ""
-    return Gallery(run.method + counted, None, cards)
+    show("gallery", Gallery(run.method + counted, None, cards))
+    if len(p) > 1:
+        offer_csv(pd.DataFrame({"id": scored.ids, "score": scored.scores, "p_value": p, "flagged": flagged}), run)
+    return problems
 
 
-def try_upload(runs: list[Run], alpha: float) -> None:
-    form = (first := _model_of(runs[0])).scorer.form
-    kind = "a table of new rows" if form.kind == "table" else "an image"
-    file = st.file_uploader(f"Drop in {kind} to get its p-value. It stays on this computer.")
-    inverted = form.kind == "grey" and st.checkbox("Swap black and white (MNIST's digits are white on black)")
-    by_folder = form.kind != "table" and first.calibration.strata is not None and first.scorer.classifier is None
-    stratum = st.selectbox("Its stratum", first.calibration.sizes, width=400) if by_folder else None
-    if file is None:
-        return
-    upload = Upload(file.name, file.getvalue(), inverted, stratum)
-    with st.container(horizontal=form.kind != "table", gap="medium"):
-        for run in runs:
-            with st.container(width="stretch" if form.kind == "table" else 270), reporting_errors():
-                show("gallery", _gallery(run, _model_of(run), upload, alpha))
+def try_upload(file: Any, runs: list[Run], alpha: float | None) -> None:
+    models, problems = {}, []
+    for run in runs:
+        try:
+            models[run] = _model(_checkpoint(run))
+        except AnodetectError as error:
+            problems.append(str(error))
+    if models:
+        first = next(iter(models.values()))
+        kind = first.scorer.form.kind
+        inverted = kind == "grey" and st.checkbox("Swap black and white (MNIST's digits are white on black)")
+        by_folder = kind != "table" and first.calibration.strata is not None and first.scorer.classifier is None
+        stratum = st.selectbox("Its stratum", first.calibration.sizes, width=400) if by_folder else None
+    notices = st.empty()
+    with st.container(horizontal=True, gap="medium"):
+        for run in models:
+            with st.container(width="stretch" if kind == "table" else 290):
+                try:
+                    problems += _show_result(run, Upload(file.name, file.getvalue(), inverted, stratum), alpha)
+                except AnodetectError as error:
+                    problems.append(str(error))
+    with notices:
+        show("notices", list(dict.fromkeys(problems)))

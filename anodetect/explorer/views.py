@@ -1,21 +1,23 @@
 """The explorer's tabs."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import streamlit as st
 
-from anodetect.conformal.sizes import smallest_alpha
 from anodetect.explorer.uploads import try_upload
-from anodetect.explorer.widgets import plot, show
+from anodetect.explorer.widgets import offer_csv, plot, reporting_errors, show, too_few
 from anodetect.report import figures
 from anodetect.report.embedding import tsne
 from anodetect.report.gallery import galleries
 from anodetect.report.results import Block
 from anodetect.report.run import Run
-from anodetect.report.tables import auroc_table, guarantee_table, rejection_table
+from anodetect.report.tables import auroc_table, guarantee_table, rejection_table, strata_table
 
 CARDS = 6
+UPLOAD_TAB = "Try a sample"
 
 
 @dataclass(frozen=True)
@@ -27,42 +29,43 @@ class Chosen:
     runs: list[Run]
     """Those of them with the chosen seed."""
     methods: list[str]
-    alpha: float
+    alpha: float | None
+    """None leaves each run with its own decisions."""
+    file: Any
+    """What the user has dropped in."""
 
-    def at_alpha(self, block: Block) -> Block:
-        return Block([run.at(self.alpha) for run in block.runs])
+    def at_alpha(self, runs: list[Run]) -> Block:
+        return Block([run if self.alpha is None else run.at(self.alpha) for run in runs if not run.damage])
 
 
-def _cautions(run: Run, alpha: float) -> list[str]:
-    guarantee, n, found = run.guarantee_at(alpha), run.fewest_calibrated, []
-    if n < guarantee.samples_needed:
-        least = smallest_alpha(n, guarantee.confidence)
-        found.append(f"{run.method} calibrated on {n}, too few ever to flag at {guarantee}. Choose {least:g} or more.")
-    if run.guarantee.fdr or run.guarantee.confidence != guarantee.confidence:
-        found.append(f"{run.method} was run with {run.guarantee}, but is shown at {guarantee}.")
-    return found
+def _cautions(run: Run, alpha: float | None) -> Iterator[str | None]:
+    if alpha is not None and run.metrics["n_test"]:
+        yield too_few(run.method, run.fewest_calibrated, guarantee := run.guarantee_at(alpha))
+        if run.guarantee.fdr or run.guarantee.confidence != guarantee.confidence or " alpha=" in run.method:
+            yield f"{run.method} was run with {run.guarantee}, but is shown at {guarantee}."
 
 
 def alarms(chosen: Chosen) -> None:
-    for caution in (caution for run in chosen.runs for caution in _cautions(run, chosen.alpha)):
-        show("problems", caution, [])
-    show("table", rejection_table(chosen.at_alpha(chosen.case), chosen.runs[0].case))
-    for run in chosen.at_alpha(Block(chosen.runs)).runs:
-        with st.container(border=True):
-            show("alarms", run, galleries(run, CARDS if len(chosen.runs) > 1 else 3 * CARDS))
+    show("notices", [caution for run in chosen.runs for caution in _cautions(run, chosen.alpha) if caution])
+    show("table", rejection_table(chosen.at_alpha(chosen.case.runs), chosen.runs[0].case))
+    for run in chosen.at_alpha(chosen.runs).runs:
+        with st.container(border=True), reporting_errors():
+            show("alarms", run, strata_table(run), galleries(run, CARDS if len(chosen.runs) > 1 else 3 * CARDS))
+            if len(run.scores):
+                offer_csv(run.scores[["id", "class", "score", "p_value", "flagged"]], run)
 
 
 def accuracy(chosen: Chosen) -> None:
-    show("table", auroc_table(chosen.at_alpha(chosen.block)))
+    show("table", auroc_table(chosen.at_alpha(chosen.block.runs)))
     plot(figure := figures.roc_figure(chosen.case, chosen.methods), "roc")
     if figure is None:
         st.info("AUROC needs test samples that are known to be normal, and others known to be anomalies.")
 
 
 def guarantee(chosen: Chosen) -> None:
-    show("table", guarantee_table(chosen.at_alpha(chosen.block)))
+    show("table", guarantee_table(chosen.at_alpha(chosen.block.runs)))
     with st.container(horizontal=True):
-        for figure in (drawn := figures.guarantee_figures(chosen.case, chosen.methods)):
+        for figure in (drawn := figures.guarantee_figures(chosen.at_alpha(chosen.case.runs), chosen.methods)):
             plot(figure, figure.title)
     if not drawn:
         st.info("The false anomaly rate can be observed only on test samples that are known to be normal.")
@@ -84,8 +87,17 @@ def latent(chosen: Chosen) -> None:
         st.info("These runs have no embeddings. Training runs of vae, cvae, deep_svdd, the GANs and nl_invs do.")
         return
     run = _one_of(runs, "Embeddings of")
-    figure = figures.latent_figure(run)
-    plot(figure or figures.latent_figure(run, _projection(run.samples["embeddings"], run.samples.get("centre"))), "map")
+    embeddings, centre = run.samples["embeddings"], run.samples.get("centre")
+    if figure := figures.latent_figure(run) or figures.latent_figure(run, _projection(embeddings, centre)):
+        figure.spec["layout"]["height"] = 620
+        plot(replace(figure, width=850), "map")
+    else:
+        st.info("These embeddings are too few, or have too few dimensions, for a map.")
+
+
+def upload(chosen: Chosen) -> None:
+    if chosen.file is not None:
+        try_upload(chosen.file, chosen.runs, chosen.alpha)
 
 
 TABS = {
@@ -93,5 +105,5 @@ TABS = {
     "AUROC": accuracy,
     "Guarantee": guarantee,
     "Latent space": latent,
-    "Try a sample": lambda chosen: try_upload(chosen.runs, chosen.alpha),
+    UPLOAD_TAB: upload,
 }

@@ -26,8 +26,8 @@ class Features(nn.Module):
             self.fitted = True
 
     def locate(self, x: Tensor, residual: Tensor) -> Tensor:
-        """If the features `locates`: a difference between features as one between images, or as a heat map."""
-        return residual
+        """If vector features `locates`: a heat map of where in each image a difference between features lies."""
+        raise NotImplementedError
 
     def extract(self, samples: Samples) -> Tensor:
         """The features of all these samples as one tensor."""

@@ -7,8 +7,6 @@ from anodetect.features.base import Features
 
 
 class Raw(Features):
-    locates = True
-
     def __init__(self, shape: tuple[int, ...], size: int) -> None:
         super().__init__()
         self.is_table = len(shape) == 1

@@ -10,7 +10,7 @@ import numpy as np
 
 # Paul Tol's "muted" colours and a grey. Dashes and symbols repeat what the colours say.
 COLOURS = "#332288 #CC6677 #117733 #88CCEE #882255 #999933 #44AA99 #AA4499 #DDCC77 #777777".split()  # noqa: SIM905
-DASHES = ["solid", "dash", "dot"]
+DASHES = ["solid", "dash", "dot", "dashdot", "longdash"]
 SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down"]
 NORMAL, ANOMALY, UNLABELLED = "#0072B2", "#D55E00", "#777777"
 INK, GRID = "#222222", "#E6E6E6"

@@ -15,6 +15,7 @@ from anodetect.report.run import Run
 
 ALPHAS = [step / 400 for step in range(1, 40)] + [step / 40 for step in range(4, 40)] + [0.999]
 CLOSE_UP = 0.1
+POOLED = "#BBBBBB"
 PERCENT = {"range": [-0.02, 1.02], "tickformat": ".0%", "dtick": 0.5}
 DIAGONAL = line([0, 1], [0, 1], line={"color": "#888888", "width": 1})
 ROLES = {0: "normal", 1: "anomaly", -1: "unlabelled"}
@@ -24,7 +25,7 @@ MOST_CLASSES, MOST_PANELS, ROC_POINTS = 20, 40, 40
 def _curve(run: Run, methods: list[str], x: Any, y: Any) -> Trace:
     """A method looks the same in every figure."""
     i = methods.index(run.method)
-    style = {"color": COLOURS[i % len(COLOURS)], "dash": DASHES[i % len(DASHES)], "width": 1.8}
+    style = {"color": COLOURS[i % len(COLOURS)], "dash": DASHES[(i + i // len(COLOURS)) % len(DASHES)], "width": 1.8}
     return line(x, y, line=style, hoverinfo="all", hovertemplate="%{y:.1%} at %{x:.1%}", **named(run.method))
 
 
@@ -48,18 +49,20 @@ def guarantee_figures(block: Block, methods: list[str]) -> list[Figure]:
             outline = np.append(bands[:, 0].min(0), bands[:, 1].max(0)[::-1])
             shade = {"fill": "toself", "fillcolor": "#D6D6D6", "line": {"width": 0}}
             traces.insert(0, line(ALPHAS + ALPHAS[::-1], outline, **shade, **named("chance allows")))
+        for alpha in {run.guarantee.alpha for run in runs if not run.guarantee.fdr}:
+            traces.append(line([alpha] * 2, [0, 1], line={"color": charts.INK, "width": 1, "dash": "dot"}))
         found.append((title, traces))
     if not found:
         return []
     caption = (
         "A line for each run. At any one alpha, 9 runs in 10 lie within the grey band. A line that stays above it "
-        "means more false alarms than promised."
+        "means more false alarms than promised. The upright line is the alpha in use."
     )
     caption += " Where the runs of a panel differ in size, its band spans all of theirs." * differ
     if any(run.sizes is None for _, runs in cases for run in runs):
         caption += " A run that did not record the sizes of its groups and strata has no band: evaluate it again."
     x, y = {"title": "chosen rate (alpha)"}, {"title": "observed rate"}
-    near = [trace for _, traces in found for trace in traces if trace is not DIAGONAL]
+    near = [trace for _, traces in found for trace in traces if "name" in trace]
     top = max(0.12, *(rate for t in near for alpha, rate in zip(t["x"], t["y"], strict=True) if alpha == CLOSE_UP))
     close = {"range": [0, CLOSE_UP], "dtick": CLOSE_UP / 2}, {"range": [-0.002, 1.05 * top], "dtick": None, "nticks": 5}
     title = "Observed against chosen false anomaly rate"
@@ -122,7 +125,11 @@ def latent_figure(run: Run, projection: np.ndarray | None = None) -> Figure | No
     centre = samples.get("centre") if projection is None else points[-1] if len(points) > len(rows) else None
     traces: list[Trace] = []
     for i, (name, label, members) in enumerate(_classes(run.scores.loc[rows], len(COLOURS))):
-        marker: dict[str, Any] = {"color": COLOURS[i % len(COLOURS)], "size": 5, "opacity": 0.85}
+        marker: dict[str, Any] = {
+            "color": COLOURS[i] if i < len(COLOURS) else POOLED,
+            "size": 5,
+            "line": {"width": 1.4 * (label == 1)},
+        }
         marker["symbol"] = SYMBOLS[i % len(SYMBOLS)] + "-open" * (label == 1)
         style = {"mode": "markers", "marker": marker, "hoverinfo": "name", "zorder": int(members.mean() < 0.2)}
         traces.append(line(*points[: len(rows)][members].T, **style, **named(name)))

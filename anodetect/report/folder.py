@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from anodetect.config.compose import flattened
 from anodetect.errors import AnodetectError
-from anodetect.files import write_text
+from anodetect.files import LITTER, write_text
 
 FORMAT = 1
 RESULTS = (
@@ -44,6 +44,10 @@ def _versions() -> dict[str, str | None]:
             return None
 
     return {name: installed(name) for name in LIBRARIES}
+
+
+def is_evaluation(config: dict[str, Any]) -> bool:
+    return "run" in config
 
 
 @dataclass(frozen=True)
@@ -104,9 +108,9 @@ class RunFolder:
                 raise AnodetectError(f"{self.path} already holds {taken[0]}. {advice}")
             return
         stored = self.config()
-        if ("run" in stored) != ("run" in config):
+        if is_evaluation(stored) != is_evaluation(config):
             raise AnodetectError(
-                f"{self.path} holds {'an evaluation' if 'run' in stored else 'a training run'}. {advice}"
+                f"{self.path} holds {'an evaluation' if is_evaluation(stored) else 'a training run'}. {advice}"
             )
         if self.finished:
             old, new = (flattened({k: v for k, v in c.items() if k not in WITHOUT_EFFECT}) for c in (stored, config))
@@ -167,12 +171,19 @@ class RunFolder:
 
 
 def subfolders(root: Path) -> list[RunFolder]:
-    return [RunFolder(path) for path in sorted(root.iterdir()) if path.is_dir() and os.access(path, os.X_OK)]
+    paths = (path for path in sorted(root.iterdir()) if not path.name.startswith(LITTER))
+    return [RunFolder(path) for path in paths if os.access(path, os.R_OK | os.X_OK) and path.is_dir()]
 
 
-def folders_with_results(root: Path) -> list[Path]:
-    """The runs and sweeps in this folder, newest first."""
-    found = [folder.path for folder in subfolders(root) if folder.finished or folder.holds_sweep]
+def holds_results(folder: RunFolder) -> bool:
+    return folder.finished or folder.holds_sweep or any(folder.path.glob("*/job.log"))
+
+
+def folders_with_results(root: Path, depth: int = 3) -> list[Path]:
+    """The runs and sweeps below this folder, newest first."""
+    found = []
+    for folder in subfolders(root) if depth else []:
+        found += [folder.path] if holds_results(folder) else folders_with_results(folder.path, depth - 1)
     return sorted(found, key=lambda path: -path.stat().st_mtime)
 
 

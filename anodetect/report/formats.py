@@ -1,4 +1,4 @@
-"""A table as text, as data for CSV and W&B, and as LaTeX. The templates give its HTML."""
+"""A table as text, as data for CSV, and as LaTeX. The templates give its HTML."""
 
 from typing import Any
 
@@ -20,30 +20,33 @@ def spelled(cell: Cell | None, column: Column) -> tuple[str, str]:
     return format(cell.mean, column.format), "" if cell.spread is None else f"± {cell.spread:{column.format}}"
 
 
-def _grid(table: Table, spreads: bool) -> list[list[str]]:
-    grid = [["", *(column.title + " (normal)" * column.normal for column in table.columns)]]
+def _grid(table: Table) -> list[list[str]]:
+    """Spreads go on a line of their own, since terminals and papers are narrow."""
+    grid = [["", *(column.title + "*" * column.normal for column in table.columns)]]
     for row in table.rows:
-        cells = (" ".join(spelled(*pair)[: 1 + spreads]).strip() for pair in zip(row.cells, table.columns, strict=True))
-        grid.append([f"  {row.published_in}" if row.published_in else row.method, *cells])
+        means, spreads = zip(*map(spelled, row.cells, table.columns), strict=True)
+        grid.append([f"  {row.published_in}" if row.published_in else row.name, *means])
+        if any(spreads):
+            grid.append(["  ±", *(spread.removeprefix("± ") for spread in spreads)])
     return grid
 
 
+def _notes(table: Table) -> list[str]:
+    return table.notes + ["* marks a normal class."] * any(column.normal for column in table.columns)
+
+
 def as_text(table: Table) -> str:
-    """Spreads go on a line of their own, since a terminal is narrow."""
-    header, *means = _grid(table, spreads=False)
-    grid = [header]
-    for line, row in zip(means, table.rows, strict=True):
-        spreads = [spelled(*pair)[1].removeprefix("± ") for pair in zip(row.cells, table.columns, strict=True)]
-        grid += [line, ["  +/-", *spreads]] if any(spreads) else [line]
+    """In ASCII, but for the user's names."""
+    grid = [[cell.replace("±", "+/-") for cell in line] for line in _grid(table)]
     first, *widths = (max(map(len, column)) for column in zip(*grid, strict=True))
     lines = ["  ".join([label.ljust(first), *map(str.rjust, cells, widths)]).rstrip() for label, *cells in grid]
-    return "\n".join([table.title, *lines, *(note.replace("±", "+/-") for note in table.notes)])
+    return "\n".join([table.title, *lines, *(note.replace("±", "+/-") for note in _notes(table))])
 
 
 def as_frame(table: Table) -> pd.DataFrame:
     """Unrounded fractions. A column with spreads is followed by one that holds them."""
     columns: list[tuple[str, list[Any]]] = [
-        ("method", [row.method for row in table.rows]),
+        (table.rows_are, [row.name for row in table.rows]),
         ("source", [row.published_in or "anodetect" for row in table.rows]),
     ]
     for column, *cells in zip(table.columns, *(row.cells for row in table.rows), strict=True):
@@ -61,14 +64,14 @@ def as_latex(table: Table) -> str:
     """A float that shrinks to the width of the text. Braces keep a row's first cell from being read as an option."""
     header, *rows = (
         " & ".join(["{" + r"\quad " * label.startswith("  ") + _latex(label) + "}", *map(_latex, cells)]) + r" \\"
-        for label, *cells in _grid(table, spreads=True)
+        for label, *cells in _grid(table)
     )
     return "\n".join(
         [
-            r"% Needs \usepackage{booktabs,graphicx}",
+            r"% Needs \usepackage{booktabs,graphicx}, and XeLaTeX or LuaLaTeX for names beyond Latin letters.",
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{_latex(' '.join([table.title + '.', *table.notes]))}}}",
+            rf"\caption{{{_latex(' '.join([table.title + '.', *_notes(table)]))}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),

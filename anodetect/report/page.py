@@ -12,19 +12,19 @@ from anodetect.files import safe_name, write_csv, write_text
 from anodetect.report import charts, figures
 from anodetect.report.charts import Figure
 from anodetect.report.formats import as_frame, as_latex
-from anodetect.report.gallery import Gallery, galleries
+from anodetect.report.gallery import Gallery, flagged_ids, galleries
 from anodetect.report.markup import templates
 from anodetect.report.results import Block, Results
 from anodetect.report.run import Run
-from anodetect.report.tables import Table, auroc_table, guarantee_table, rejection_table
+from anodetect.report.tables import Table, auroc_table, guarantee_table, rejection_table, strata_table
 
 MARK = '<meta name="generator" content="anodetect">'
 MOST_RUNS, MOST_MAPS = 200, 4
 """Runs with curves and samples, and latent spaces at the top of a section."""
-CARDS_IN_SWEEP, CARDS_ALONE = 8, 24
+CARDS_IN_SWEEP, CARDS_ALONE, MOST_LISTED = 8, 24, 2000
 
 
-@dataclass
+@dataclass(eq=False)
 class View:
     """What the page shows of one run."""
 
@@ -33,13 +33,23 @@ class View:
     figures: list[Figure | None]
     latent: Figure | None
     plane: str | None
+    strata: Table | None
+    flagged: list[str]
 
 
 def _view(run: Run, alone: bool) -> View:
     drawn: list[Figure | None] = [*figures.run_figures(run).values()] if alone else [figures.histogram_figure(run)]
     plane = run.path / "figure.png"
     url = f"data:image/png;base64,{base64.b64encode(plane.read_bytes()).decode()}" if plane.is_file() else None
-    view = View(run, galleries(run, CARDS_ALONE if alone else CARDS_IN_SWEEP), drawn, figures.latent_figure(run), url)
+    view = View(
+        run,
+        galleries(run, CARDS_ALONE if alone else CARDS_IN_SWEEP),
+        drawn,
+        figures.latent_figure(run),
+        url,
+        strata_table(run),
+        flagged_ids(run, MOST_LISTED) if alone else [],
+    )
     del run.samples  # the thumbnails of photos take megabytes a run
     return view
 
@@ -53,9 +63,12 @@ class Section:
         self.rejections = {case: rejection_table(block, case) for case in block.cases}
         self.guarantee, self.roc, self.rates = None, None, []
         mapped = [view for view in self.views.values() if view.latent]
-        self.maps = [] if results.is_single else [view.latent for view in mapped[:MOST_MAPS]]
-        for view in mapped[len(self.maps) :]:
-            view.figures.append(view.latent)
+        on_top = (
+            [] if results.is_single else [view for view in mapped if view.run.seed == mapped[0].run.seed][:MOST_MAPS]
+        )
+        self.maps = [view.latent for view in on_top]
+        for view in mapped:
+            view.figures += [] if view in on_top else [view.latent]
         if not results.is_single:
             self.guarantee = guarantee_table(block)
             self.roc = figures.roc_figure(Block(list(self.views)), results.methods)
@@ -68,7 +81,7 @@ class Section:
 
 def _subject(run: Run) -> str:
     if run.is_evaluation:
-        return f"{Path(run.config['input'] or 'Its own test split').name}, scored by {run.model}."
+        return f'{Path(run.config["input"] or "Its own test split").name}, scored by the model "{run.model}".'
     block = Block([run])
     return f"{run.model} on {block.data}{f', {block.title_of(run.case)}' if run.case else ''}, seed {run.seed}."
 
@@ -106,7 +119,8 @@ def write_report(results: Results, out: Path) -> tuple[Path, list[str]]:
         config=charts.CONFIG,
         plotly=any(run.metrics["n_test"] for run in views) and Markup(plotly.read_text("utf-8")),
     )
-    for table in (table for section in sections for table in section.tables):
+    tables = [table for section in sections for table in section.tables]
+    for table in tables + [view.strata for view in views.values() if view.strata and results.is_single]:
         name = "-".join(safe_name(part) for part in table.name if part)
         write_csv(out / "report-tables" / f"{name}.csv", as_frame(table))
         write_text(out / "report-tables" / f"{name}.tex", as_latex(table))

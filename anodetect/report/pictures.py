@@ -23,14 +23,11 @@ def reconstruction(pixels: np.ndarray, residual: np.ndarray) -> Image.Image:
 
 
 def heat_map(
-    pixels: np.ndarray, heat: np.ndarray, hot: float = -np.inf, region: np.ndarray | None = None
+    pixels: np.ndarray, heat: np.ndarray, strength: float = 1, region: np.ndarray | None = None
 ) -> Image.Image:
-    """The image tinted by its heat, fully at its maximum or `hot`, whichever is higher.
-
-    A red line surrounds `region`.
-    """
+    """The image tinted by its heat, with a red line around `region`."""
     photo, heat = picture(pixels).convert("RGB"), np.nan_to_num(heat.astype(np.float64))
-    scaled = 255 * (heat - heat.min()) / ((max(hot, heat.max()) - heat.min()) or 1)
+    scaled = 255 * strength * (heat - heat.min()) / (np.ptp(heat) or 1)
     warmth = Image.fromarray(scaled.round().astype(np.uint8)).resize(photo.size, Image.Resampling.BILINEAR)
     if max(photo.size) <= SMALL:  # a white stroke would outshine its tint
         photo = photo.point([value * 6 // 10 for value in range(256)] * 3)

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
 from anodetect.config.compose import flattened
 from anodetect.errors import AnodetectError
-from anodetect.report.folder import WITHOUT_EFFECT, RunFolder, subfolders, swept_value
+from anodetect.report.folder import WITHOUT_EFFECT, RunFolder, holds_results, subfolders, swept_value
 from anodetect.report.run import Run
 
 STANDARD = ["model", "data", "setting", "digit", "seed"]
@@ -77,6 +78,8 @@ class Results:
     """The keys beyond the standard ones in which the runs differ."""
     missing: dict[str, str]
     """Why a subfolder's run is not among them."""
+    others: list[str]
+    """Subfolders with an evaluation or a sweep of their own."""
 
     @property
     def is_single(self) -> bool:
@@ -84,6 +87,8 @@ class Results:
 
     @property
     def planned(self) -> int:
+        if self.is_single:
+            return 1
         return max([len(self.runs) + len(self.missing), *(run.config["record"].get("jobs", 0) for run in self.runs)])
 
     @property
@@ -108,7 +113,7 @@ def _differing(runs: list[Run]) -> list[str]:
             among = run.data.get("source"), run.model if _is_the_models_own(key) else None
             if first.setdefault((*among, key), value) != value:
                 keys.append("features" if key == "features.name" else key)
-    return [key for key in dict.fromkeys(keys) if key not in STANDARD]
+    return [key for key in dict.fromkeys(keys) if key not in (*STANDARD, "tsne")]
 
 
 def _swept(runs: list[Run]) -> list[str]:
@@ -117,17 +122,26 @@ def _swept(runs: list[Run]) -> list[str]:
     return list(dict.fromkeys([*named, *_differing(runs)]))
 
 
+def _shortest_tails(paths: list[str]) -> list[str]:
+    tails = ([str(Path(*Path(path).parts[-n:])) for path in paths] for n in count(1))
+    return next(names for names in tails if len(set(names)) == len(set(paths)))
+
+
 def _tell_apart(block: Block) -> None:
     """Name each run's method and case so that only seeds are ever averaged."""
     keys = [key for key in _differing(block.runs) if key != "data.name"]
     values = {key: [swept_value(run.config, key) for run in block.runs] for key in keys}
     if paths := values.get("data.path"):
-        parent = os.path.commonpath([Path(path).parent for path in paths])
-        values["data.path"] = [os.path.relpath(path, parent) for path in paths]
+        values["data.path"] = _shortest_tails(paths)
     cases = None if block.setting else values.pop("data.path", None)
     for i, run in enumerate(block.runs):
         run.method = " ".join([run.model, *(f"{key}={own[i]}" for key, own in values.items() if own[i] is not None)])
         run.case = cases[i] if cases else run.case
+    for runs in grouped(block.runs, lambda run: (run.method, run.case)).values():
+        contents, seeds = {run.config["record"].get("content") for run in runs}, {run.seed for run in runs}
+        if len(contents) > 1 or len(seeds) < len(runs):  # trained again, perhaps after the files had changed
+            for run in runs:
+                run.method += f" ({run.path.name})"
 
 
 def read_results(root: Path, read: Callable[[RunFolder], Run] = Run.read) -> Results:
@@ -135,18 +149,21 @@ def read_results(root: Path, read: Callable[[RunFolder], Run] = Run.read) -> Res
     if not root.is_dir():
         raise AnodetectError(f"{root} is not a folder. Give the out of a run or a sweep.")
     if RunFolder(root).finished:
-        return Results(root, [read(RunFolder(root))], [], {})
-    runs, missing = [], {}
+        return Results(root, [read(RunFolder(root))], [], {}, [])
+    runs, missing, others = [], {}, []
     for folder in subfolders(root):
         if folder.finished:
             try:
                 runs.append(read(folder))
             except AnodetectError as error:
                 missing[folder.path.name] = str(error).replace(f"{folder.path}{os.sep}", "")
+        elif holds_results(folder):
+            others.append(folder.path.name)
         elif folder.error or folder.started or (folder.path / "job.log").exists():
             missing[folder.path.name] = folder.error or "It is running, or was interrupted."
+    others += [run.path.name for run in runs if run.is_evaluation]
     runs = sorted((run for run in runs if not run.is_evaluation), key=lambda run: run.config["record"].get("job", 0))
-    results = Results(root, runs, _swept(runs), missing)
+    results = Results(root, runs, _swept(runs), missing, others)
     for block in results.blocks:
         _tell_apart(block)
     return results

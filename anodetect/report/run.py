@@ -16,15 +16,17 @@ from anodetect.conformal.rates import rates, rejection_rates
 from anodetect.conformal.sizes import Guarantee, chance_range
 from anodetect.errors import AnodetectError
 from anodetect.files import read_csv
-from anodetect.report.folder import RunFolder
+from anodetect.report.folder import RunFolder, is_evaluation
 
 
 @contextmanager
 def _reading(file: Path) -> Iterator[Path]:
     try:
         yield file
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        raise AnodetectError(f"{file} is missing or damaged. Restore it, or delete its folder and run again.") from None
+    except (OSError, ValueError, LookupError, EOFError, zipfile.BadZipFile):
+        raise AnodetectError(
+            f"{file} is missing, damaged or edited. Restore it, or delete its folder and run again."
+        ) from None
 
 
 @dataclass(eq=False)
@@ -36,7 +38,7 @@ class Run:
     metrics: dict[str, Any]
 
     def __post_init__(self) -> None:
-        self.is_evaluation = "run" in self.config
+        self.is_evaluation = is_evaluation(self.config)
         self.data: dict[str, Any] = self.config.get("data", {})
         self.setting: str = self.config["setting"] if self.data.get("setting") else ""
         self.seed: int = self.config.get("seed", 0)
@@ -65,7 +67,8 @@ class Run:
         with _reading(self.path / "scores.csv") as file:
             numbers = ["is_anomaly", "score", "p_value", "flagged"]
             rows = read_csv(file, numbers, ["id", "class", "error", "stratum"])
-            if len(rows) != self.metrics["n_test"]:
+            found = len(rows[["id", "class", "error"]]), rows["score"].isna().sum(), rows["flagged"].sum()
+            if found != tuple(self.metrics[key] for key in ("n_test", "n_unscored", "n_flagged")):
                 raise ValueError
             return rows
 
@@ -77,14 +80,30 @@ class Run:
 
     @property
     def errors(self) -> list[str]:
-        return self._rows["error"][self._rows["score"].isna()].tolist() if self.metrics["n_unscored"] else []
+        """Those of a table name a line of its file, which is not the row's id."""
+        rows = self._rows[self._rows["score"].isna()][["id", "error"]].to_numpy() if self.metrics["n_unscored"] else []
+        return [f"id {id_}, {error}" if id_.isdecimal() else error for id_, error in rows]
+
+    @property
+    def damage(self) -> str | None:
+        """Why the scores cannot be read, if they cannot."""
+        try:
+            _ = self.scores
+        except AnodetectError as error:
+            return str(error)
+        return None
 
     @cached_property
     def samples(self) -> dict[str, np.ndarray]:
         if not (self.path / "samples.npz").exists():
             return {}
         with _reading(self.path / "samples.npz") as file, np.load(file) as arrays:
-            return dict(arrays)
+            samples = dict(arrays)
+        with _reading(self.path / "scores.csv"):  # sorted in a spreadsheet, it would give pictures to other samples
+            scores = self._rows["score"].to_numpy()[samples["thumbnail_rows"]]
+            if not np.allclose(scores, samples.get("thumbnail_scores", scores), rtol=1e-3):
+                raise ValueError
+        return samples
 
     @cached_property
     def unusual(self) -> pd.DataFrame | None:

@@ -20,7 +20,7 @@ def _row(run: Run, swept: list[str]) -> dict[str, Any]:
         **{
             k: v
             for k, v in metrics.items()
-            if k not in ("false_anomaly_range", "rejection_rate", "sizes", "chosen_class")
+            if k not in ("false_anomaly_range", "rejection_rate", "sizes", "chosen_class", "detector")
         },
         **{"false_anomaly_low": low, "false_anomaly_high": high, "run": run.path.name},
     }
@@ -31,10 +31,14 @@ def summary(results: Results) -> pd.DataFrame:
     return pd.DataFrame([_row(run, results.swept) for run in results.runs], dtype=object)
 
 
+def _scored(run: Run) -> int:
+    return run.metrics["n_test"] - run.metrics["n_unscored"]
+
+
 def headline(run: Run) -> str:
     if not run.metrics["n_test"]:
         return "There are no test samples, so nothing was scored."
-    return f"Flagged {run.metrics['n_flagged']} of {run.metrics['n_test']} at {run.guarantee}."
+    return f"Flagged {run.metrics['n_flagged']} of {_scored(run)} at {run.guarantee}."
 
 
 def against_chance(run: Run) -> str | None:
@@ -49,14 +53,14 @@ def facts(run: Run) -> dict[str, str]:
     metrics, found = run.metrics, {}
     for key in ("auroc", "average_precision", "pixel_auroc", "detection_rate", "false_anomaly_rate"):
         if metrics.get(key) is not None:
-            found[key.replace("_", " ").replace("auroc", "AUROC")] = f"{metrics[key]:.4f}"
+            found[key.replace("_", " ").replace("auroc", "AUROC")] = format(
+                metrics[key], ".2%" if "rate" in key else ".4f"
+            )
     if place := against_chance(run):
-        allowed = "{:.4f} to {:.4f}".format(*metrics["false_anomaly_range"])
+        allowed = "{:.2%} to {:.2%}".format(*metrics["false_anomaly_range"])
         found["false anomaly rate"] += f", {place} the {allowed} that chance allows in 9 of 10 runs"
     if metrics["n_test"] and metrics["alpha"] and metrics["false_anomaly_rate"] is metrics["detection_rate"] is None:
-        found["if all were normal"] = (
-            f"{metrics['alpha'] * metrics['n_test']:.1f} or fewer would be flagged, on average"
-        )
+        found["if all were normal"] = f"{metrics['alpha'] * _scored(run):.1f} or fewer would be flagged, on average"
     if (p := metrics["batch_p_value"]) is not None:
         verdict = "It holds anomalies" if p <= run.guarantee.alpha else "No evidence of a general shift"
         found["batch as a whole"] = f"{verdict} (p {f'= {p:.2g}' if p > 1e-9 else '< 1e-9'})"

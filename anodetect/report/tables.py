@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from statistics import fmean, stdev
 from typing import NamedTuple
 
-from anodetect.conformal.sizes import Guarantee
+from anodetect.conformal.sizes import Guarantee, chance_range
 from anodetect.report.published import CIFAR_CLASSES, published, published_rejections
 from anodetect.report.results import Block, grouped, in_order
 from anodetect.report.run import Run
@@ -29,7 +30,7 @@ class Column(NamedTuple):
 
 
 class Row(NamedTuple):
-    method: str
+    name: str
     cells: list[Cell | None]
     published_in: str = ""
 
@@ -42,6 +43,7 @@ class Table:
     columns: list[Column]
     rows: list[Row]
     notes: list[str]
+    rows_are: str = "method"
 
 
 def _cell(values: Iterable[float | None]) -> Cell | None:
@@ -104,17 +106,19 @@ def auroc_table(block: Block) -> Table | None:
     return Table(("auroc", *block.name), f"AUROC on {block.title}", columns, rows, notes)
 
 
-def _is_normal(run: Run) -> Callable[[str], bool]:
-    if run.setting:
+def _is_normal(runs: list[Run]) -> Callable[[str], bool]:
+    if (run := runs[0]).setting:
         return lambda name: (name == run.case) == (run.setting == "one_vs_all")
-    return set(run.scores["class"][run.scores["is_anomaly"] == 0].unique()).__contains__
+    scores = next((run.scores for run in runs if not run.damage), None)
+    normal = set() if scores is None else set(scores["class"][scores["is_anomaly"] == 0].unique())
+    return lambda name: name in normal
 
 
 def rejection_table(block: Block, case: str) -> Table | None:
     """The share of each class that is flagged."""
     if not (runs := [run for run in block.cases[case] if run.metrics["rejection_rate"]]):
         return None
-    is_normal, rows = _is_normal(runs[0]), []
+    is_normal, rows = _is_normal(runs), []
     found = in_order(name for run in runs for name in run.metrics["rejection_rate"])
     classes = in_order(sorted(found, key=lambda name: not is_normal(name))[:MOST_CLASSES])
     for method, own in Block(runs).methods.items():
@@ -146,3 +150,19 @@ def guarantee_table(block: Block) -> Table | None:
         notes.append("MNIST's test set has other writers than its training set, which puts more runs outside.")
     title = f"False anomaly rate on {block.title}, {_level(block.runs)}"
     return Table(("guarantee", *block.name), title, columns, rows, notes) if rows else None
+
+
+def strata_table(run: Run) -> Table | None:
+    """The guarantee holds within each stratum, so each has its own range."""
+    if not run.metrics["n_test"] or "stratum" not in run.scores:
+        return None
+    rows = []
+    for name, own in islice(run.scores.groupby("stratum"), MOST_CLASSES):
+        false = own["flagged"][own["is_anomaly"] == 0]
+        sizes = run.sizes and run.sizes[str(name)]
+        allowed = chance_range(run.guarantee, [sizes]) if sizes and len(false) and not run.guarantee.fdr else [None] * 2
+        values = [sizes[0] if sizes else None, len(own), own["flagged"].sum(), false.mean() if len(false) else None]
+        rows.append(Row(str(name), [_cell([value]) for value in (*values, *allowed)]))
+    columns = [Column(title, COUNT) for title in ("calibrated on", "scored", "flagged")]
+    columns += [Column(title, RATE) for title in ("false anomalies", "chance allows from", "to")]
+    return Table(("strata",), f"By stratum, at {run.guarantee}", columns, rows, [], rows_are="stratum")
