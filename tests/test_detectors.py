@@ -10,6 +10,7 @@ import torch
 import anodetect
 from anodetect import AnodetectError
 from anodetect.callbacks import evaluate
+from anodetect.cli.samples import write_samples
 from anodetect.config.compose import compose_for_api, defaults
 from anodetect.data.datamodule import DataModule
 from anodetect.data.inputs import source_of
@@ -110,6 +111,15 @@ def test_higher_is_more_anomalous(case):
     counted = (1 + (calibration >= scores[:, None]).sum(1)) / (len(calibration) + 1)
     assert (model.p_values(x) >= counted).all() and (model.p_values(x) == counted).mean() > 0.9
     assert np.array_equal(model.flag(x, alpha=0.1), model.p_values(x) <= 0.1)
+
+
+def test_what_figures_need_can_be_kept(case, tmp_path):
+    model = case["model"]
+    samples = model.samples(model.open(case["x"]))
+    write_samples(tmp_path, model.scorer, samples, evaluate(model, samples, model.guarantee), {"tsne": False})
+    kept = np.load(tmp_path / "samples.npz")
+    assert len(kept["thumbnail_rows"]) == 60 and all(np.isfinite(array).all() for array in kept.values())
+    assert (tmp_path / "unusual.csv").exists() == (case["kind"] == "table") != ("thumbnails" in kept)
 
 
 def test_there_is_no_quiet_nonsense(case):
