@@ -49,6 +49,7 @@ def explore(server, page, finished):
             shutil.copytree(finished / name, root / name)
         page.goto(f"http://127.0.0.1:{port}")
         expect(page.get_by_role("button", name="Look for new runs")).to_be_visible()
+        settled(page)
         return root
 
     yield visit
@@ -57,13 +58,21 @@ def explore(server, page, finished):
         shutil.rmtree(folder)
 
 
+def settled(page):
+    """Streamlit may replace a widget while its script runs."""
+    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+
+
 def choose(page, name, option):
+    settled(page)
     page.get_by_role("combobox", name=name).click()
     page.get_by_role("option", name=option, exact=True).click()
 
 
 def upload(page, file):
     page.get_by_role("tab", name="Try a sample").click()
+    expect(page.locator(".headline")).to_have_count(0)
+    settled(page)
     page.locator("input[type=file]").set_input_files(file)
 
 
