@@ -80,7 +80,7 @@ class ConformalEvaluation(Callback):
             extra["pixel_auroc"] = _pixel_auroc(samples, heat)
         numbers = {
             **metrics.ranking(scores[known], is_anomaly[known]),
-            **rates(flagged[known], is_anomaly[known]),
+            **rates(flagged, is_anomaly),
             **extra,
             "alpha": None if self.guarantee.fdr else self.guarantee.alpha,
             "confidence": self.guarantee.confidence,

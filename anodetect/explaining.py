@@ -15,6 +15,7 @@ from anodetect.data.table import SURVEYED, Table, TableForm
 from anodetect.detectors.base import Detector, in_chunks
 from anodetect.pipeline import Scorer
 
+HEADER = ["id", "column", "value", "expected"]
 SHORTLIST, MOST_NAMED = 4, 3
 SMALLEST_EFFECT = 0.25
 """A column is named if it lowers the score by this share of what the first one does."""
@@ -115,21 +116,22 @@ def unusual_columns(scorer: Scorer, rows: Samples, scores: np.ndarray) -> pd.Dat
         column = table.frame[name].head(SURVEYED)
         return dict(zip(cells.categories(column), column.map(str), strict=True))
 
-    if len(rows := rows[: _rows_within_limits(scorer.detector, form)]):
-        x = table.batch(rows.indices).to(rows.device)
-        changed, tried = _trials(scorer.detector, x, form)
-        lowered = in_chunks(lambda batch: scorer(batch)["score"], changed.flatten(0, 1), rows.batch_size)
-        falls = np.nan_to_num(scores[: len(x), None] - lowered.view(tried.shape).numpy())
-        is_category = np.array([column.type == "category" for column in form.columns])
-        held = table.frame.iloc[rows.indices][[column.name for column in form.columns]].to_numpy(object)
-        for row, (id_, own, versions) in enumerate(
-            zip(table.ids[rows.indices], x.cpu().numpy(), changed.cpu().numpy(), strict=True)
-        ):
-            named = []
-            for trial in _telling(falls[row], tried[row], is_category):
-                column = form.columns[i := tried[row, trial]]
-                expected = column.decode(versions[trial, starts[i] : starts[i + 1]], own[starts[i] : starts[i + 1]])
-                expected = spellings(column.name).get(expected, expected) if is_category[i] else expected
-                named.append([id_, column.name, "empty" if pd.isna(held[row, i]) else str(held[row, i]), expected])
-            found += named or [[id_, "", "", ""]]
-    return pd.DataFrame(found, columns=["id", "column", "value", "expected"])
+    if not len(rows := rows[: _rows_within_limits(scorer.detector, form)]):
+        return pd.DataFrame([], columns=HEADER)
+    x = table.batch(rows.indices).to(rows.device)
+    changed, tried = _trials(scorer.detector, x, form)
+    lowered = in_chunks(lambda batch: scorer(batch)["score"], changed.flatten(0, 1), rows.batch_size)
+    falls = np.nan_to_num(scores[: len(x), None] - lowered.view(tried.shape).numpy())
+    is_category = np.array([column.type == "category" for column in form.columns])
+    held = table.frame.iloc[rows.indices][[column.name for column in form.columns]].to_numpy(object)
+    for row, (id_, own, versions) in enumerate(
+        zip(table.ids[rows.indices], x.cpu().numpy(), changed.cpu().numpy(), strict=True)
+    ):
+        named = []
+        for trial in _telling(falls[row], tried[row], is_category):
+            column = form.columns[i := tried[row, trial]]
+            expected = column.decode(versions[trial, starts[i] : starts[i + 1]], own[starts[i] : starts[i + 1]])
+            expected = spellings(column.name).get(expected, expected) if is_category[i] else expected
+            named.append([id_, column.name, "empty" if pd.isna(held[row, i]) else str(held[row, i]), expected])
+        found += named or [[id_, "", "", ""]]
+    return pd.DataFrame(found, columns=HEADER)

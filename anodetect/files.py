@@ -72,7 +72,8 @@ def as_csv(table: "pd.DataFrame", file: Path | None = None) -> str | None:
     """With an apostrophe before any text that a spreadsheet would run as a formula. Without a file, as text."""
     table = table.copy()
     for name in table.select_dtypes(exclude=["number", "bool"]):
-        table[name] = table[name].astype("string").map(_inert, na_action="ignore")
+        text = table[name].astype("string")
+        table[name] = text.map({value: _inert(value) for value in text.dropna().unique()})
     return table.to_csv(file, index=False, header=[_inert(name) for name in table])
 
 

@@ -11,7 +11,7 @@ from anodetect.config.rules import check_values
 from anodetect.console import log
 from anodetect.errors import AnodetectError
 from anodetect.files import existing
-from anodetect.report.folder import RunFolder, folders_with_results
+from anodetect.report.folder import RunFolder, such_as
 
 
 def main() -> None:
@@ -49,8 +49,7 @@ def _checked(config: dict[str, Any]) -> dict[str, Any]:
         if config[key] is not None:
             config[key] = str(existing(str(config[key]), key).resolve())
     if (run := Path(config["run"])).is_dir() and not (run / "model.ckpt").exists():
-        example = next((f", such as {path}" for path in folders_with_results(run)), "")
-        raise AnodetectError(f"{run} holds no model.ckpt. Give the folder of one finished training run{example}.")
+        raise AnodetectError(f"{run} holds no model.ckpt. Give the folder of one finished training run{such_as(run)}.")
     return config
 
 

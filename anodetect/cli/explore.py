@@ -6,6 +6,7 @@ from pathlib import Path
 
 from anodetect.cli.arguments import reporting_errors
 from anodetect.errors import AnodetectError
+from anodetect.report.folder import require_folder
 
 APP = Path(__file__).parent.parent / "explorer" / "app.py"
 # As flags, these overrule Streamlit's environment variables and config files.
@@ -34,8 +35,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, help="by default the first free one from 8501")
     given = parser.parse_args()
     with reporting_errors():
-        if not (folder := given.folder.expanduser()).is_dir():
-            raise AnodetectError(f"{folder} is not a folder. Give the out of a run or a sweep.")
+        require_folder(folder := given.folder.expanduser())
         if given.port is not None and not 0 < given.port < 2**16:
             raise AnodetectError(f"--port {given.port} must be from 1 to 65535.")
         if find_spec("streamlit") is None:

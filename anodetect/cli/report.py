@@ -18,15 +18,14 @@ def main() -> None:
     given = parser.parse_args()
     with reporting_errors():
         from anodetect.cli.results import draw, show
-        from anodetect.report.folder import folders_with_results
+        from anodetect.report.folder import such_as
         from anodetect.report.results import read_results
 
         results = read_results(folder := given.folder.expanduser())
         for name, why in results.missing.items():
             log.warning(f"{name} is left out: {why}")
         if not results.runs:
-            example = next((f", such as {path}" for path in folders_with_results(folder)), "")
-            raise AnodetectError(f"{folder} holds no finished run. Give the out of a run or a sweep{example}.")
+            raise AnodetectError(f"{folder} holds no finished run. Give the out of a run or a sweep{such_as(folder)}.")
         if results.others:
             log.warning(f"These have reports of their own, and are left out: {listed(results.others)}.")
         show(results)

@@ -138,18 +138,20 @@ def try_upload(file: Any, runs: list[Run], alpha: float | None) -> None:
             models[run] = _model(_checkpoint(run))
         except AnodetectError as error:
             problems.append(str(error))
-    if models:
-        first = next(iter(models.values()))
-        kind = first.scorer.form.kind
-        inverted = kind == "grey" and st.checkbox("Swap black and white (MNIST's digits are white on black)")
-        by_folder = kind != "table" and first.calibration.strata is not None and first.scorer.classifier is None
-        stratum = st.selectbox("Its stratum", first.calibration.sizes, width=400) if by_folder else None
-    notices = st.empty()
+    if not models:
+        show("notices", list(dict.fromkeys(problems)))
+        return
+    first = next(iter(models.values()))
+    kind = first.scorer.form.kind
+    inverted = kind == "grey" and st.checkbox("Swap black and white (MNIST's digits are white on black)")
+    by_folder = kind != "table" and first.calibration.strata is not None and first.scorer.classifier is None
+    stratum = st.selectbox("Its stratum", first.calibration.sizes, width=400) if by_folder else None
+    upload, notices = Upload(file.name, file.getvalue(), inverted, stratum), st.empty()
     with st.container(horizontal=True, gap="medium"):
         for run in models:
             with st.container(width="stretch" if kind == "table" else 290):
                 try:
-                    problems += _show_result(run, Upload(file.name, file.getvalue(), inverted, stratum), alpha)
+                    problems += _show_result(run, upload, alpha)
                 except AnodetectError as error:
                     problems.append(str(error))
     with notices:

@@ -47,8 +47,9 @@ def _cautions(run: Run, alpha: float | None) -> Iterator[str | None]:
 
 def alarms(chosen: Chosen) -> None:
     show("notices", [caution for run in chosen.runs for caution in _cautions(run, chosen.alpha) if caution])
-    show("table", rejection_table(chosen.at_alpha(chosen.case.runs), chosen.runs[0].case))
-    for run in chosen.at_alpha(chosen.runs).runs:
+    case, first = chosen.at_alpha(chosen.case.runs), chosen.runs[0]
+    show("table", rejection_table(case, first.case))
+    for run in (run for run in case.runs if run.seed == first.seed):
         with st.container(border=True), reporting_errors():
             show("alarms", run, strata_table(run), galleries(run, CARDS if len(chosen.runs) > 1 else 3 * CARDS))
             if len(run.scores):

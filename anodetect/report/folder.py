@@ -46,6 +46,11 @@ def _versions() -> dict[str, str | None]:
     return {name: installed(name) for name in LIBRARIES}
 
 
+def effective(config: dict[str, Any]) -> dict[str, Any]:
+    """The dotted keys that can make one run's results differ from another's."""
+    return flattened({key: value for key, value in config.items() if key not in WITHOUT_EFFECT})
+
+
 def is_evaluation(config: dict[str, Any]) -> bool:
     return "run" in config
 
@@ -113,7 +118,7 @@ class RunFolder:
                 f"{self.path} holds {'an evaluation' if is_evaluation(stored) else 'a training run'}. {advice}"
             )
         if self.finished:
-            old, new = (flattened({k: v for k, v in c.items() if k not in WITHOUT_EFFECT}) for c in (stored, config))
+            old, new = effective(stored), effective(config)
             if changed := [key for key in new if key in old and old[key] != new[key]]:
                 raise AnodetectError(f"{self.path} holds a finished run with {changed[0]}={old[changed[0]]}. {advice}")
             if stored["record"].get("content") != content:
@@ -170,6 +175,11 @@ class RunFolder:
                 shutil.rmtree(self.path)
 
 
+def require_folder(root: Path) -> None:
+    if not root.is_dir():
+        raise AnodetectError(f"{root} is not a folder. Give the out of a run or a sweep.")
+
+
 def subfolders(root: Path) -> list[RunFolder]:
     paths = (path for path in sorted(root.iterdir()) if not path.name.startswith(LITTER))
     return [RunFolder(path) for path in paths if os.access(path, os.R_OK | os.X_OK) and path.is_dir()]
@@ -185,6 +195,11 @@ def folders_with_results(root: Path, depth: int = 3) -> list[Path]:
     for folder in subfolders(root) if depth else []:
         found += [folder.path] if holds_results(folder) else folders_with_results(folder.path, depth - 1)
     return sorted(found, key=lambda path: -path.stat().st_mtime)
+
+
+def such_as(root: Path) -> str:
+    """The end of an error message: a folder below this one that the user may have meant, if there is any."""
+    return next((f", such as {path}" for path in folders_with_results(root)), "")
 
 
 def swept_value(config: dict[str, Any], key: str) -> Any:

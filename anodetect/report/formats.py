@@ -17,7 +17,7 @@ def spelled(cell: Cell | None, column: Column) -> tuple[str, str]:
     """The mean and the spread, each empty if there is none."""
     if cell is None:
         return "", ""
-    return format(cell.mean, column.format), "" if cell.spread is None else f"± {cell.spread:{column.format}}"
+    return format(cell.mean, column.format), "" if cell.spread is None else format(cell.spread, column.format)
 
 
 def _grid(table: Table) -> list[list[str]]:
@@ -27,7 +27,7 @@ def _grid(table: Table) -> list[list[str]]:
         means, spreads = zip(*map(spelled, row.cells, table.columns), strict=True)
         grid.append([f"  {row.published_in}" if row.published_in else row.name, *means])
         if any(spreads):
-            grid.append(["  ±", *(spread.removeprefix("± ") for spread in spreads)])
+            grid.append(["  ±", *spreads])
     return grid
 
 

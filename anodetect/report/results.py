@@ -7,9 +7,8 @@ from itertools import count
 from pathlib import Path
 from typing import TypeVar
 
-from anodetect.config.compose import flattened
 from anodetect.errors import AnodetectError
-from anodetect.report.folder import WITHOUT_EFFECT, RunFolder, holds_results, subfolders, swept_value
+from anodetect.report.folder import RunFolder, effective, holds_results, require_folder, subfolders, swept_value
 from anodetect.report.run import Run
 
 STANDARD = ["model", "data", "setting", "digit", "seed"]
@@ -109,7 +108,7 @@ def _differing(runs: list[Run]) -> list[str]:
     keys: list[str] = []
     first: dict[tuple[object, ...], object] = {}
     for run in runs:
-        for key, value in flattened({k: v for k, v in run.config.items() if k not in WITHOUT_EFFECT}).items():
+        for key, value in effective(run.config).items():
             among = run.data.get("source"), run.model if _is_the_models_own(key) else None
             if first.setdefault((*among, key), value) != value:
                 keys.append("features" if key == "features.name" else key)
@@ -146,8 +145,7 @@ def _tell_apart(block: Block) -> None:
 
 def read_results(root: Path, read: Callable[[RunFolder], Run] = Run.read) -> Results:
     """The run in this folder, or the training runs in its subfolders."""
-    if not root.is_dir():
-        raise AnodetectError(f"{root} is not a folder. Give the out of a run or a sweep.")
+    require_folder(root)
     if RunFolder(root).finished:
         return Results(root, [read(RunFolder(root))], [], {}, [])
     runs, missing, others = [], {}, []

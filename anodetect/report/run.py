@@ -67,7 +67,9 @@ class Run:
         with _reading(self.path / "scores.csv") as file:
             numbers = ["is_anomaly", "score", "p_value", "flagged"]
             rows = read_csv(file, numbers, ["id", "class", "error", "stratum"])
-            found = len(rows[["id", "class", "error"]]), rows["score"].isna().sum(), rows["flagged"].sum()
+            if not {"id", "class", "error"} <= set(rows):
+                raise ValueError
+            found = len(rows), rows["score"].isna().sum(), rows["flagged"].sum()
             if found != tuple(self.metrics[key] for key in ("n_test", "n_unscored", "n_flagged")):
                 raise ValueError
             return rows
@@ -78,7 +80,7 @@ class Run:
         scored = self._rows.dropna(subset="score") if self.metrics["n_unscored"] else self._rows
         return scored.assign(flagged=scored["flagged"] == 1)
 
-    @property
+    @cached_property
     def errors(self) -> list[str]:
         """Those of a table name a line of its file, which is not the row's id."""
         rows = self._rows[self._rows["score"].isna()][["id", "error"]].to_numpy() if self.metrics["n_unscored"] else []

@@ -6,6 +6,7 @@ from itertools import islice
 from statistics import fmean, stdev
 from typing import NamedTuple
 
+from anodetect.conformal.rates import rates
 from anodetect.conformal.sizes import Guarantee, chance_range
 from anodetect.report.published import CIFAR_CLASSES, published, published_rejections
 from anodetect.report.results import Block, grouped, in_order
@@ -138,10 +139,13 @@ def guarantee_table(block: Block) -> Table | None:
     rows = []
     for method, runs in block.methods.items():
         if runs := [run for run in runs if against_chance(run)]:
-            places, rates = [against_chance(run) for run in runs], [run.metrics["false_anomaly_rate"] for run in runs]
+            places, observed = (
+                [against_chance(run) for run in runs],
+                [run.metrics["false_anomaly_rate"] for run in runs],
+            )
             counts = [len(runs), *(places.count(place) for place in ("below", "within", "above"))]
             rows.append(
-                Row(method, [_overall(runs, "false_anomaly_rate"), *map(Cell, [min(rates), max(rates), *counts])])
+                Row(method, [_overall(runs, "false_anomaly_rate"), *map(Cell, [min(observed), max(observed), *counts])])
             )
     columns = [Column(title, RATE) for title in ("mean", "lowest", "highest")]
     columns += [Column(title, COUNT) for title in ("runs", "below range", "within", "above range")]
@@ -158,10 +162,11 @@ def strata_table(run: Run) -> Table | None:
         return None
     rows = []
     for name, own in islice(run.scores.groupby("stratum"), MOST_CLASSES):
-        false = own["flagged"][own["is_anomaly"] == 0]
+        rate = rates(own["flagged"].to_numpy(), own["is_anomaly"].to_numpy())["false_anomaly_rate"]
         sizes = run.sizes and run.sizes[str(name)]
-        allowed = chance_range(run.guarantee, [sizes]) if sizes and len(false) and not run.guarantee.fdr else [None] * 2
-        values = [sizes[0] if sizes else None, len(own), own["flagged"].sum(), false.mean() if len(false) else None]
+        has_range = rate is not None and not run.guarantee.fdr
+        allowed = chance_range(run.guarantee, [sizes]) if sizes and has_range else [None] * 2
+        values = [sizes[0] if sizes else None, len(own), own["flagged"].sum(), rate]
         rows.append(Row(str(name), [_cell([value]) for value in (*values, *allowed)]))
     columns = [Column(title, COUNT) for title in ("calibrated on", "scored", "flagged")]
     columns += [Column(title, RATE) for title in ("false anomalies", "chance allows from", "to")]
