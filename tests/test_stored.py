@@ -1,28 +1,64 @@
-"""What an earlier release stored must open whole. Add a folder for each new format version; never rewrite one."""
+"""What a release stored must open whole. stored/write.py adds an archive for a new format; never rewrite one."""
 
 import json
+import shutil
+import tarfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
-from conftest import readings, texture
+import yaml
 
 import anodetect
-
-VERSIONS = sorted((Path(__file__).parent / "stored").iterdir())
-
-
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-def test_stored_models_give_their_scores(folder):
-    images = [texture(seed, 12) for seed in range(40, 43)]
-    inputs = {"table": readings(3, 1), "gradients": [image.convert("L") for image in images], "cvae": images}
-    for name, scores in json.loads((folder / "scores.json").read_text()).items():
-        assert anodetect.load(folder / f"{name}.ckpt").score(inputs[name]) == pytest.approx(scores, rel=1e-3)
+from anodetect.detectors import registered
 
 
-@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
-def test_a_stored_run_can_be_evaluated_and_reported(folder, cli):
-    assert cli("evaluate", f"run={folder / 'run'}", "out=again")[0] == 0
-    assert pd.read_csv("again/scores.csv")["p_value"].equals(pd.read_csv(folder / "run" / "scores.csv")["p_value"])
-    assert "AUROC" in cli("report", folder / "run", "--out", "drawn")[1]
-    assert all(word in Path("drawn/report.html").read_text() for word in ("chance allows", "Misses: 2", "ROC curves"))
+@pytest.fixture(scope="module", params=sorted((Path(__file__).parent / "stored").glob("*.xz")), ids=lambda p: p.name)
+def stored(request, tmp_path_factory):
+    """The unpacked archive, whose runs point to where its data now lies."""
+    with tarfile.open(request.param) as archive:
+        archive.extractall(folder := tmp_path_factory.mktemp("stored"), filter="data")
+    for file in folder.glob("runs/*/config.yaml"):
+        path = yaml.safe_load(file.read_text())["data"]["path"]
+        file.write_text(file.read_text().replace(str(Path(path).parent), str(folder / "data")))
+    yield folder
+    shutil.rmtree(folder)
+
+
+pytestmark = pytest.mark.xdist_group("stored")
+
+
+def test_stored_models_give_their_scores_and_decisions(stored):
+    expected = json.loads((stored / "scores.json").read_text())
+    assert {name.rpartition("-")[0] for name in expected} >= set(registered())
+    for name, case in expected.items():
+        model, new = anodetect.load(stored / "runs" / name), stored / case["input"]
+        if name.startswith("bfloat16"):  # CPUs differ in how they compute it
+            assert model.score(new) == pytest.approx(case["scores"], rel=0.1)
+        else:
+            assert model.score(new) == pytest.approx(case["scores"], rel=1e-3, abs=1e-5), name
+            assert (model.flag(new) != case["flagged"]).sum() <= 0.01 * len(case["flagged"]), name
+
+
+@pytest.mark.parametrize("name", ["auto-table", "strata-table", "predicted-table", "vae-grey", "patch_knn-photo"])
+def test_a_stored_run_can_be_evaluated_again(name, stored, cli):
+    code, printed = cli("evaluate", f"run={stored / 'runs' / name}", "out=again", "report=false")
+    again, before = (pd.read_csv(folder / "scores.csv") for folder in (Path("again"), stored / "runs" / name))
+    assert code == 0, printed
+    assert again["id"].equals(before["id"]) and again["p_value"].equals(before["p_value"])
+
+
+@pytest.mark.parametrize("name", ["runs", "runs/strata-table", "evaluation", "sweep"])
+def test_stored_folders_get_a_report(name, stored, cli):
+    code, printed = cli("report", stored / name, "--out", "drawn")
+    assert code == 0 and "AUROC" in printed and "left out" not in printed
+    assert all(word in Path("drawn/report.html").read_text() for word in ("chance allows", "Misses", "ROC curves"))
+
+
+def test_a_stored_sweep_is_extended_and_not_repeated(stored, cli):
+    shutil.copytree(stored / "sweep", "sweep")
+    written = {path: path.stat().st_mtime_ns for path in Path("sweep").glob("*/model.ckpt")}
+    toy = ["data=toy", "data.samples=80", "data.test_samples=10", "hydra.launcher.n_jobs=1", "logger=none"]
+    code, printed = cli("train", "-m", *toy, "model=knn,lof", "model.k=2,3", "seed=0,1", "out=sweep")
+    assert code == 0 and len(pd.read_csv("sweep/summary.csv")) == 8, printed
+    assert printed.count("knn model.k=2") == 1 and written == {path: path.stat().st_mtime_ns for path in written}

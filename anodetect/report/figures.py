@@ -44,7 +44,7 @@ def guarantee_figures(block: Block, methods: list[str]) -> list[Figure]:
     found, differ, cases = [], False, _cases(block, "false_anomaly_rate")
     for title, runs in cases:
         traces = [DIAGONAL, *(_curve(run, methods, ALPHAS, run.false_anomaly_rates(ALPHAS)) for run in runs)]
-        if kinds := {(run.guarantee.confidence, tuple(map(tuple, run.sizes.values()))) for run in runs if run.sizes}:
+        if kinds := {(run.guarantee.confidence, tuple(map(tuple, run.sizes.values()))) for run in runs}:
             bands, differ = np.array([_chance_band(*kind) for kind in kinds]), differ or len(kinds) > 1
             outline = np.append(bands[:, 0].min(0), bands[:, 1].max(0)[::-1])
             shade = {"fill": "toself", "fillcolor": "#D6D6D6", "line": {"width": 0}}
@@ -59,8 +59,6 @@ def guarantee_figures(block: Block, methods: list[str]) -> list[Figure]:
         "means more false alarms than promised. The upright line is the alpha in use."
     )
     caption += " Where the runs of a panel differ in size, its band spans all of theirs." * differ
-    if any(run.sizes is None for _, runs in cases for run in runs):
-        caption += " A run that did not record the sizes of its groups and strata has no band: evaluate it again."
     x, y = {"title": "chosen rate (alpha)"}, {"title": "observed rate"}
     near = [trace for _, traces in found for trace in traces if "name" in trace]
     top = max(0.12, *(rate for t in near for alpha, rate in zip(t["x"], t["y"], strict=True) if alpha == CLOSE_UP))

@@ -94,7 +94,7 @@ class RunFolder:
         config = self._read("config.yaml", lambda text: yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
         if not isinstance(config.get("record"), dict) or "format" not in config["record"]:
             raise AnodetectError(f"{self.path / 'config.yaml'} is not anodetect's. Choose another folder.")
-        if config["record"]["format"] not in range(FORMAT + 1):
+        if config["record"]["format"] != FORMAT:
             raise AnodetectError(f"{self.path} has a format newer than version {FORMAT}. Upgrade anodetect.")
         return config
 

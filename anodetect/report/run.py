@@ -103,7 +103,7 @@ class Run:
             samples = dict(arrays)
         with _reading(self.path / "scores.csv"):  # sorted in a spreadsheet, it would give pictures to other samples
             scores = self._rows["score"].to_numpy()[samples["thumbnail_rows"]]
-            if not np.allclose(scores, samples.get("thumbnail_scores", scores), rtol=1e-3):
+            if not np.allclose(scores, samples["thumbnail_scores"], rtol=1e-3):
                 raise ValueError
         return samples
 
@@ -114,15 +114,10 @@ class Run:
         with _reading(self.path / "unusual.csv") as file:
             return read_csv(file, [], ["id", "column", "value", "expected"])[["id", "column", "value", "expected"]]
 
-    @cached_property
-    def sizes(self) -> dict[str, list[int]] | None:
-        """By stratum, the groups that calibrated and the normal ones that were tested.
-
-        A folder need not record them. They are then known only if there are neither groups nor strata.
-        """
-        if self.metrics.get("sizes") or self.metrics["n_calibration_groups"] or "stratum" in self.scores:
-            return self.metrics.get("sizes")
-        return {"": [self.metrics["n_calibration"], int((self.scores["is_anomaly"] == 0).sum())]}
+    @property
+    def sizes(self) -> dict[str, list[int]]:
+        """By stratum, the groups that calibrated and the normal ones that were tested. Empty if none was scored."""
+        return self.metrics["sizes"] or {}
 
     @cached_property
     def _strata(self) -> tuple[np.ndarray, list[str]]:
@@ -133,10 +128,10 @@ class Run:
 
     def guarantee_at(self, alpha: float) -> Guarantee:
         """As in `evaluate.py`, a new alpha keeps the confidence."""
-        return Guarantee(alpha, self.guarantee.confidence if self.sizes else None)
+        return Guarantee(alpha, self.guarantee.confidence)
 
     def _cut(self, alpha: float, stratum: str) -> float:
-        return self.guarantee_at(alpha).cut(self.sizes[stratum][0]) if self.sizes else alpha
+        return self.guarantee_at(alpha).cut(self.sizes[stratum][0])
 
     def false_anomaly_rates(self, alphas: list[float]) -> np.ndarray:
         p, normal = self.scores["p_value"].to_numpy(), self.scores["is_anomaly"].to_numpy() == 0
@@ -150,7 +145,7 @@ class Run:
     @property
     def fewest_calibrated(self) -> int:
         """The calibration groups of the smallest stratum that was tested."""
-        if self.sizes and len(self.scores):
+        if self.sizes:
             return min(self.sizes[name][0] for name in self._strata[1])
         return self.metrics["n_calibration_groups"] or self.metrics["n_calibration"]
 
@@ -167,17 +162,17 @@ class Run:
 
     def at(self, alpha: float) -> "Run":
         """The run as it would be with this alpha."""
-        if not self.metrics["n_test"]:
+        if not self.sizes:
             return self
         guarantee, (index, names) = self.guarantee_at(alpha), self._strata
         flagged = self.scores["p_value"].to_numpy() <= np.array([self._cut(alpha, name) for name in names])[index]
         changed = rates(flagged, self.scores["is_anomaly"].to_numpy()) | vars(guarantee)
-        known = self.sizes and changed["false_anomaly_rate"] is not None
+        known = changed["false_anomaly_rate"] is not None
         run = copy.copy(self)
         run.guarantee, run.scores = guarantee, self.scores.assign(flagged=flagged)
         run.metrics = (self.metrics | changed) | {
             "n_flagged": int(flagged.sum()),
             "rejection_rate": self.metrics["rejection_rate"] and rejection_rates(flagged, self.scores["class"]),
-            "false_anomaly_range": chance_range(guarantee, self.sizes.values()) if self.sizes and known else None,
+            "false_anomaly_range": chance_range(guarantee, self.sizes.values()) if known else None,
         }
         return run

@@ -163,10 +163,10 @@ def strata_table(run: Run) -> Table | None:
     rows = []
     for name, own in islice(run.scores.groupby("stratum"), MOST_CLASSES):
         rate = rates(own["flagged"].to_numpy(), own["is_anomaly"].to_numpy())["false_anomaly_rate"]
-        sizes = run.sizes and run.sizes[str(name)]
+        sizes = run.sizes[str(name)]
         has_range = rate is not None and not run.guarantee.fdr
-        allowed = chance_range(run.guarantee, [sizes]) if sizes and has_range else [None] * 2
-        values = [sizes[0] if sizes else None, len(own), own["flagged"].sum(), rate]
+        allowed = chance_range(run.guarantee, [sizes]) if has_range else [None] * 2
+        values = [sizes[0], len(own), own["flagged"].sum(), rate]
         rows.append(Row(str(name), [_cell([value]) for value in (*values, *allowed)]))
     columns = [Column(title, COUNT) for title in ("calibrated on", "scored", "flagged")]
     columns += [Column(title, RATE) for title in ("false anomalies", "chance allows from", "to")]

@@ -1,0 +1,111 @@
+"""Pin what the anodetect on the path stores: `python tests/stored/write.py N.tar.xz`, once for each released format.
+
+The archive holds a run for every detector and kind of data, with the data and the scores of some new samples.
+"""
+
+import json
+import os
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+import timm
+import torch
+from safetensors.torch import save_file
+
+sys.path.append(str(Path(__file__).parent.parent))
+
+from conftest import readings, run_command, texture
+
+import anodetect
+from anodetect.config.compose import defaults
+from anodetect.detectors import registered
+
+SMALL = {"steps": 20, "hidden": [6], "channels": [2, 2], "latent": 3, "trees": 4, "restarts": 1, "search_steps": 2}
+SIDES = {"grey": 12, "colour": 12, "photo": 66}
+GRADIENTS = ["features=gradients", "features.components=4", "features.cells=3", "features.directions=4"]
+PIXELS = ["features=raw", "features.size=8"]
+NETWORKS = {"resnet18": ("resnet18.tv_in1k", {}), "dinov2": ("vit_small_patch14_dinov2.lvd142m", {"img_size": 28})}
+
+
+def write_data():
+    parts = {"train/good": range(32), "test/good": range(32, 35), "test/bad": range(35, 37)}
+    for kind, side in SIDES.items():
+        for part, seeds in parts.items():
+            (folder := Path("data", kind, part)).mkdir(parents=True)
+            for seed in seeds:
+                image = texture(seed, side, defect="bad" in part).convert("L" if kind == "grey" else "RGB")
+                image.save(folder / f"{seed}.{'jpg' if kind == 'photo' else 'png'}")
+    rows = readings(200).assign(state=["bad"] * 4 + ["ok"] * 196, part=[i // 2 for i in range(200)])
+    rows.assign(line=["north", "north", "Süd-Ost", "Süd-Ost"] * 50).to_csv("data/table.csv", index=False)
+
+
+def write_weights():
+    """Weights that repeat, so that whole networks compress to almost nothing."""
+    torch.manual_seed(0)
+    pattern = torch.randn(1009)
+    for name, (architecture, options) in NETWORKS.items():
+        state = timm.create_model(architecture, num_classes=0, **options).state_dict()
+        for key, value in state.items():
+            if value.ndim > 1:
+                repeated = pattern.repeat(1 + value.numel() // len(pattern))[: value.numel()]
+                state[key] = repeated.view_as(value) * value[0].numel() ** -0.5
+            elif key.endswith(("gamma", "bn2.weight")):
+                value.fill_(0.5)
+        save_file(state, f"{name}.safetensors")
+
+
+def pretrained(name, precision="float32"):
+    keys = {"weights": f"{name}.safetensors", "size": 28, "precision": precision, "cache": False}
+    return [f"features={name}", *(f"features.{key}={value}" for key, value in keys.items())]
+
+
+def data_of(kind):
+    if kind == "table":
+        return ["data=table", "data.path=data/table.csv", "data.label=state", "data.normal=ok", "data.group=part"]
+    return ["data=folder", f"data.path=data/{kind}", "data.size=66"]
+
+
+def runs():
+    for name in [*registered(), "auto"]:
+        model = defaults(model=name)["model"]
+        keys = [f"model={name}", *(f"model.{key}={value}" for key, value in SMALL.items() if key in model)]
+        for kind in model.get("default_features", [*SIDES, "table"]):
+            on_pixels = model.get("default_features", {}).get(kind) == "raw" or name == "knn"
+            features = [] if kind == "table" else PIXELS if on_pixels else GRADIENTS
+            if name == "patch_knn":
+                features = [*pretrained("resnet18"), "features.blocks=[1]", "model.most=50", "model.components=8"]
+            yield f"{name}-{kind}", [*keys, *data_of(kind), *features]
+    yield "dinov2-colour", ["model=knn", *data_of("colour"), *pretrained("dinov2")]
+    yield "bfloat16-colour", ["model=knn", *data_of("colour"), *pretrained("resnet18", "bfloat16")]
+    few = ["model=patch_knn", "model.most=50", "model.components=8", "features.blocks=[0,1]"]
+    yield "dinov2-photo", [*few, *data_of("photo"), *pretrained("dinov2")]
+    yield "strata-table", [*data_of("table"), "data.stratum=line", "alpha=0.2", "confidence=0.8"]
+    yield "predicted-table", [*data_of("table"), "data.stratum=predicted:line", "fdr=0.2"]
+
+
+def run(command, *arguments):
+    code, printed = run_command(command, *arguments, "logger=none", "report=false")
+    assert code == 0, printed
+
+
+if __name__ == "__main__":
+    archive = Path(sys.argv[1]).resolve()
+    os.chdir(tempfile.mkdtemp())
+    write_data()
+    write_weights()
+    scores = {}
+    for name, arguments in runs():
+        run("train", *arguments, f"out=runs/{name}")
+        kind = name.rpartition("-")[2]
+        new = "data/table.csv" if kind == "table" else f"data/{kind}/test"
+        model = anodetect.load(f"runs/{name}")
+        scores[name] = {"input": new, "scores": model.score(new).tolist(), "flagged": model.flag(new).tolist()}
+    Path("scores.json").write_text(json.dumps(scores))
+    run("evaluate", "run=runs/auto-table", "input=data/table.csv", "out=evaluation")
+    toy = ["data=toy", "data.samples=80", "data.test_samples=10", "hydra.launcher.n_jobs=1"]
+    run("train", "-m", *toy, "model=knn,lof", "model.k=2,3", "out=sweep")
+    with tarfile.open(archive, "w:xz") as tar:
+        for name in ("data", "runs", "evaluation", "sweep", "scores.json"):
+            tar.add(name)
