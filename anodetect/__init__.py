@@ -8,10 +8,10 @@ from anodetect.errors import AnodetectError
 if TYPE_CHECKING:
     from anodetect.api import fit
     from anodetect.conformal.scorer import calibrate
-    from anodetect.pipeline import Model, load
+    from anodetect.model.calibrated import Model, load
 
 __all__ = ["AnodetectError", "Model", "calibrate", "fit", "load"]
-_HOMES = {"fit": "api", "calibrate": "conformal.scorer", "Model": "pipeline", "load": "pipeline"}
+_HOMES = {"fit": "api", "calibrate": "conformal.scorer", "Model": "model.calibrated", "load": "model.calibrated"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,8 +10,8 @@ from anodetect.conformal.calibration import require_one_each
 from anodetect.conformal.labels import as_labels
 from anodetect.data.datamodule import DataModule
 from anodetect.data.inputs import annotate, source_of
-from anodetect.fitting import fit_and_calibrate
-from anodetect.pipeline import Model
+from anodetect.model.calibrated import Model
+from anodetect.model.fitting import fit_and_calibrate
 from anodetect.trainer import default_device
 
 

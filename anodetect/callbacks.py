@@ -13,11 +13,11 @@ from anodetect.config.resolve import in_words
 from anodetect.conformal import metrics
 from anodetect.conformal.rates import rates, rejection_rates
 from anodetect.conformal.sizes import Guarantee, chance_range
-from anodetect.data.folder import ImageFiles
-from anodetect.data.images import read_image, thumbnails
+from anodetect.data.images.folder import ImageFiles
+from anodetect.data.images.pixels import read_image, thumbnails
 from anodetect.data.source import UNKNOWN, Samples
 from anodetect.errors import AnodetectError
-from anodetect.pipeline import Assessment, Model
+from anodetect.model.calibrated import Assessment, Model
 from anodetect.trainer import trainer_on
 
 PIXEL_BINS = 4096

@@ -21,11 +21,11 @@ def paper() -> None:
 def plain_auroc(run: Path) -> float | None:
     """The AUROC of a trained network under its paper's score, which takes no part in training."""
     import anodetect
-    from anodetect.checkpoint import restore
     from anodetect.conformal.metrics import ranking
     from anodetect.data.inputs import open_source
-    from anodetect.pipeline import Scorer
-    from anodetect.report.folder import RunFolder
+    from anodetect.model.calibrated import Scorer
+    from anodetect.model.checkpoint import restore
+    from anodetect.runs.folder import RunFolder
 
     model, source = anodetect.load(run), open_source(RunFolder(run).config())
     spec, state = model.scorer.spec, model.scorer.state_dict()

@@ -84,7 +84,7 @@ def resplits() -> None:
     from anodetect.config.resolve import detector_spec
     from anodetect.conformal.calibration import Calibration
     from anodetect.data.datamodule import DataModule
-    from anodetect.data.folder import ImageFiles
+    from anodetect.data.images.folder import ImageFiles
     from anodetect.data.source import Samples
     from anodetect.data.splits import hold_out
     from anodetect.detectors import build

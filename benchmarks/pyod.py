@@ -18,7 +18,7 @@ def fit_and_score(tool: str, model: str, setting: str) -> dict[str, Any]:
     from anodetect.config.compose import defaults
     from anodetect.data.datamodule import DataModule
     from anodetect.data.inputs import open_source
-    from anodetect.fitting import fit_and_calibrate
+    from anodetect.model.fitting import fit_and_calibrate
 
     config = defaults(model=model, setting=setting) | {"digit": 3}
     data = DataModule(open_source(config), config, torch.device("cpu"))

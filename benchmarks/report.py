@@ -38,7 +38,7 @@ def overhead() -> None:
 
 def paper() -> None:
     from anodetect.cli.tracking import media
-    from anodetect.report.results import read_results
+    from anodetect.runs.results import read_results
 
     sweep("paper", "experiment=paper")
     cost = python("-c", "from anodetect.cli.report import main; main()", OUT / "paper")

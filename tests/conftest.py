@@ -62,7 +62,7 @@ def weights(tmp_path_factory):
 @pytest.fixture(scope="session")
 def digits():
     """Real digits by class, as uint8 arrays."""
-    from anodetect.data.public import images
+    from anodetect.data.public.sets import images
 
     source = images("mnist_sample", [])
     return {digit: source.images[source.classes == str(digit), 0].numpy() for digit in range(10)}

@@ -10,12 +10,12 @@ import torch
 import anodetect
 from anodetect import AnodetectError
 from anodetect.callbacks import evaluate
-from anodetect.cli.samples import write_samples
 from anodetect.config.compose import compose_for_api, defaults
 from anodetect.data.datamodule import DataModule
 from anodetect.data.inputs import source_of
 from anodetect.detectors import registered
-from anodetect.fitting import fit_and_calibrate
+from anodetect.model.fitting import fit_and_calibrate
+from anodetect.runs.samples import write_samples
 
 CASES = [
     (name, kind)

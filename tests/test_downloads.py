@@ -10,7 +10,7 @@ import pytest
 from torchvision import datasets
 
 from anodetect import AnodetectError
-from anodetect.data import download, public
+from anodetect.data.public import download, sets
 
 TABLE = "".join(f'{i % 17}.5,{i % 5},"{"o" if i < 6 else "n"}"\n' for i in range(80)).encode()
 
@@ -56,7 +56,7 @@ def test_parallel_first_runs_download_once(name, dataset, server, monkeypatch, d
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(download.torchvision_files, [name] * 3))
     assert sorted(server.requests) == sorted([*server.files] * 2)  # torchvision first looks for a redirect
-    source = public.images(name, list("abcdefghij"))
+    source = sets.images(name, list("abcdefghij"))
     assert np.array_equal(source.images[10:, 0], images) and "".join(source.classes[source.in_test]) == "abcdefghij"
 
 
@@ -77,7 +77,7 @@ def test_cifar10_is_read_through_torchvision(server, monkeypatch, tmp_path):
     changes = {"url": server.url + "cifar.tgz", "tgz_md5": None, "train_list": sums[:5], "test_list": sums[5:6]}
     for key, value in (changes | {"meta": datasets.CIFAR10.meta | {"md5": sums[6][1]}}).items():
         monkeypatch.setattr(datasets.CIFAR10, key, value)
-    source = public.images("cifar10", ["a", "b"])
+    source = sets.images("cifar10", ["a", "b"])
     assert np.array_equal(source.images[source.in_test].reshape(2, -1), pixels) and len(source) == 12
 
 
@@ -90,19 +90,19 @@ def letter(server, monkeypatch):
 
 
 def test_a_goldstein_table_is_split_as_in_the_poster(letter):
-    source = public.goldstein("letter", seed=0, development=False)
+    source = sets.goldstein("letter", seed=0, development=False)
     assert (
         np.bincount(source.is_anomaly[source.in_test]).tolist() == [6, 6]
         and not source.is_anomaly[~source.in_test].any()
     )
-    assert public.goldstein("letter", seed=0, development=True).in_test[:6].tolist() == [True, False, False] * 2
+    assert sets.goldstein("letter", seed=0, development=True).in_test[:6].tolist() == [True, False, False] * 2
     assert letter.requests == ["ID"]
 
 
 def test_a_wrong_download_is_not_kept(letter, tmp_path):
     letter.files["ID"] = TABLE[:-20]
     with pytest.raises(AnodetectError, match="checksum"):
-        public.goldstein("letter", seed=0, development=False)
+        sets.goldstein("letter", seed=0, development=False)
     assert not list(tmp_path.rglob("*.csv"))
 
 

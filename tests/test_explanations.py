@@ -7,8 +7,8 @@ from conftest import readings
 import anodetect
 from anodetect.config.compose import defaults
 from anodetect.detectors import registered
-from anodetect.explaining import pictures, unusual_columns
-from anodetect.report.selection import telling_rows
+from anodetect.model.explaining import pictures, unusual_columns
+from anodetect.runs.selection import telling_rows
 
 ON_TABLES = [
     name for name in registered() if "table" in defaults(model=name)["model"].get("default_features", ["table"])

@@ -11,8 +11,8 @@ import anodetect
 from anodetect import AnodetectError
 from anodetect.config.compose import defaults
 from anodetect.data.datamodule import DataModule
-from anodetect.data.folder import ImageFiles
-from anodetect.data.images import read_image
+from anodetect.data.images.folder import ImageFiles
+from anodetect.data.images.pixels import read_image
 from anodetect.data.inputs import source_of
 
 

@@ -14,8 +14,8 @@ from conftest import HOSTILE, clipped, readings, trained
 from anodetect.report import figures
 from anodetect.report.formats import as_frame
 from anodetect.report.gallery import galleries
-from anodetect.report.results import Block, read_results
 from anodetect.report.tables import auroc_table, rejection_table
+from anodetect.runs.results import Block, read_results
 
 pytestmark = pytest.mark.xdist_group("finished")
 
@@ -97,7 +97,7 @@ def test_galleries_hold_what_their_titles_say(alpha, finished):
 
 
 def test_the_latent_experiment_marks_the_centre_among_the_normal_samples(cli, page, monkeypatch):
-    monkeypatch.setattr("anodetect.cli.samples.EMBEDDED", 200)
+    monkeypatch.setattr("anodetect.runs.samples.EMBEDDED", 200)
     out = trained(Path("latent").resolve(), "experiment=latent", "data=mnist_sample", "digit=0", "model.steps=150")
     samples = np.load(out / "deep_svdd_32d-mnist_sample-one_vs_all-0-seed0/samples.npz")
     nearest = np.linalg.norm(samples["projection"][:-1] - samples["projection"][-1], axis=1).argsort()[:5]
@@ -170,7 +170,7 @@ def test_a_failure_to_explain_costs_neither_model_nor_scores(cli, monkeypatch):
 
 
 def test_rows_beyond_the_limit_are_not_said_to_have_no_unusual_column(cli, monkeypatch):
-    monkeypatch.setattr("anodetect.explaining.MOST_TRIALS", 24)
+    monkeypatch.setattr("anodetect.model.explaining.MOST_TRIALS", 24)
     text = (trained(Path("run"), "data=toy", "model=knn") / "report.html").read_text()
     assert pd.read_csv("run/unusual.csv")["id"].nunique() == 3 and "not examined" in text and "no single" not in text
 

@@ -11,7 +11,7 @@ from anodetect.config.rules import check_values
 from anodetect.console import log
 from anodetect.errors import AnodetectError
 from anodetect.files import existing
-from anodetect.report.folder import RunFolder, such_as
+from anodetect.runs.folder import RunFolder, such_as
 
 
 def main() -> None:
@@ -56,11 +56,11 @@ def _checked(config: dict[str, Any]) -> dict[str, Any]:
 def _evaluate(config: dict[str, Any], out: Path) -> dict[str, Any]:
     from anodetect.callbacks import evaluate
     from anodetect.cli.devices import job_device
-    from anodetect.cli.outputs import write_evaluation
-    from anodetect.cli.samples import write_samples
     from anodetect.cli.tracking import tracking
-    from anodetect.pipeline import checkpoint_file, load
-    from anodetect.report.run import Run
+    from anodetect.model.calibrated import checkpoint_file, load
+    from anodetect.runs.outputs import write_evaluation
+    from anodetect.runs.run import Run
+    from anodetect.runs.samples import write_samples
 
     model, run = load(config["run"]), RunFolder(checkpoint_file(config["run"]).parent)
     guarantee = model.guarantee_for(config["alpha"], config["confidence"], config["fdr"])

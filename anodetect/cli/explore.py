@@ -6,7 +6,7 @@ from pathlib import Path
 
 from anodetect.cli.arguments import reporting_errors
 from anodetect.errors import AnodetectError
-from anodetect.report.folder import require_folder
+from anodetect.runs.folder import require_folder
 
 APP = Path(__file__).parent.parent / "explorer" / "app.py"
 # As flags, these overrule Streamlit's environment variables and config files.

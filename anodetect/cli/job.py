@@ -6,16 +6,16 @@ from typing import Any
 
 from anodetect.callbacks import evaluate
 from anodetect.cli.devices import job_device
-from anodetect.cli.outputs import dispensable, write_calibration, write_evaluation
 from anodetect.cli.plan import content_of
-from anodetect.cli.samples import write_samples
 from anodetect.cli.tracking import tracking
 from anodetect.data.datamodule import DataModule
 from anodetect.data.inputs import open_source
 from anodetect.features.cache import caching
-from anodetect.fitting import fit_and_calibrate
-from anodetect.report.folder import RunFolder
-from anodetect.report.run import Run
+from anodetect.model.fitting import fit_and_calibrate
+from anodetect.runs.folder import RunFolder
+from anodetect.runs.outputs import dispensable, write_calibration, write_evaluation
+from anodetect.runs.run import Run
+from anodetect.runs.samples import write_samples
 
 
 def train_job(config: dict[str, Any], folder: RunFolder, out: Path, **record: Any) -> None:

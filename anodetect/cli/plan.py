@@ -16,7 +16,7 @@ from anodetect.config.resolve import detector_spec
 from anodetect.config.rules import validate
 from anodetect.errors import AnodetectError
 from anodetect.files import existing, files_under, fingerprint, safe_name
-from anodetect.report.folder import RunFolder, swept_value
+from anodetect.runs.folder import RunFolder, swept_value
 
 MOST_JOBS = 10_000
 

@@ -18,8 +18,8 @@ def main() -> None:
     given = parser.parse_args()
     with reporting_errors():
         from anodetect.cli.results import draw, show
-        from anodetect.report.folder import such_as
-        from anodetect.report.results import read_results
+        from anodetect.runs.folder import such_as
+        from anodetect.runs.results import read_results
 
         results = read_results(folder := given.folder.expanduser())
         for name, why in results.missing.items():

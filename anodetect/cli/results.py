@@ -6,9 +6,9 @@ from pathlib import Path
 
 from anodetect.console import log
 from anodetect.report.formats import as_text
-from anodetect.report.results import Results, read_results
 from anodetect.report.summary import describe
 from anodetect.report.tables import auroc_table
+from anodetect.runs.results import Results, read_results
 
 
 def show(results: Results) -> None:

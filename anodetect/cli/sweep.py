@@ -18,9 +18,9 @@ from anodetect.cli.arguments import explain
 from anodetect.cli.devices import parallel_jobs
 from anodetect.cli.plan import Plan
 from anodetect.console import log, progress
-from anodetect.data.download import fetch_for
+from anodetect.data.public.download import fetch_for
 from anodetect.errors import AnodetectError, one_line
-from anodetect.report.folder import RunFolder
+from anodetect.runs.folder import RunFolder
 
 Launch = Callable[[list[int], list[str]], None]
 """Runs the jobs with these numbers, given more overrides for the launcher."""
@@ -135,8 +135,8 @@ def run(plan: Plan, launch: Launch) -> int:
 def _summarise(plan: Plan, folders: list[RunFolder]) -> int:
     from anodetect.cli.results import draw, how_to_sync, show
     from anodetect.files import write_csv
-    from anodetect.report.results import read_results
     from anodetect.report.summary import summary
+    from anodetect.runs.results import read_results
 
     plan.out.mkdir(parents=True, exist_ok=True)
     if (results := read_results(plan.out)).runs:

@@ -10,10 +10,10 @@ from typing import Any
 
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, WandbLogger
 
-from anodetect.cli.outputs import dispensable
 from anodetect.errors import AnodetectError, one_line
 from anodetect.report.figures import run_figures
-from anodetect.report.run import Run
+from anodetect.runs.outputs import dispensable
+from anodetect.runs.run import Run
 
 OWN_DATA = ("folder", "table", "classes")
 HARMLESS_DATA_KEYS = ("source", "size", "test_share", "development")

@@ -8,7 +8,7 @@ from anodetect.cli.arguments import Arguments, command, quoted, reporting_errors
 from anodetect.cli.plan import Plan, make_plan
 from anodetect.config.compose import add_config_dir
 from anodetect.console import log
-from anodetect.data.download import fetch_for
+from anodetect.data.public.download import fetch_for
 
 
 def main() -> None:

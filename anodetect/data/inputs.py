@@ -11,13 +11,14 @@ from PIL import Image
 
 from anodetect.conformal.labels import spell, spell_all
 from anodetect.console import log
-from anodetect.data import folder, public
-from anodetect.data.arrays import ImageArray
+from anodetect.data.images import folder
+from anodetect.data.images.arrays import ImageArray
+from anodetect.data.public import sets
 from anodetect.data.settings import apply_setting, use_development_split
 from anodetect.data.source import UNKNOWN, Form, Source
 from anodetect.data.splits import hold_out
-from anodetect.data.table import Table, column_name
-from anodetect.data.table_files import read_table
+from anodetect.data.tables.files import read_table
+from anodetect.data.tables.table import Table, column_name
 from anodetect.errors import AnodetectError, listed
 from anodetect.files import existing
 
@@ -169,13 +170,13 @@ def open_source(config: dict[str, Any]) -> Source:
                 raise AnodetectError(f"{data['path']} holds images. Give it to anodetect.fit, or save them as files.")
             _all_normal(source)
         case "goldstein":
-            source = public.goldstein(data["name"], seed, data["development"])
+            source = sets.goldstein(data["name"], seed, data["development"])
         case "toy":
-            source = public.toy(data, seed)
+            source = sets.toy(data, seed)
         case "classes":
             source = folder.class_folders(existing(data["path"]), data["size"])
         case name:
-            source = public.images(name, data["classes"])
+            source = sets.images(name, data["classes"])
     if data.get("setting"):
         apply_setting(source, config["setting"], config["digit"], data.get("classes"))
         if data["development"]:

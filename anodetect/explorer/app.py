@@ -11,10 +11,10 @@ import streamlit as st
 
 from anodetect.explorer import views
 from anodetect.explorer.widgets import reporting_errors, show
-from anodetect.report.folder import RunFolder, folders_with_results, holds_results
 from anodetect.report.markup import templates
-from anodetect.report.results import Block, Results, grouped, read_results
-from anodetect.report.run import Run
+from anodetect.runs.folder import RunFolder, folders_with_results, holds_results
+from anodetect.runs.results import Block, Results, grouped, read_results
+from anodetect.runs.run import Run
 
 ALPHAS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5]
 MODELS_AT_FIRST = 8

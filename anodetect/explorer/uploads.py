@@ -15,7 +15,7 @@ from anodetect.console import log
 from anodetect.errors import AnodetectError
 from anodetect.explorer.widgets import offer_csv, show, too_few
 from anodetect.report.gallery import Card, Gallery, columns_by_id, pictures_of
-from anodetect.report.run import Run
+from anodetect.runs.run import Run
 
 MOST_ROWS = 50
 Checkpoint = tuple[Path, int]
@@ -44,7 +44,7 @@ class Scored:
 
 
 def _checkpoint(run: Run) -> Checkpoint:
-    from anodetect.pipeline import checkpoint_file
+    from anodetect.model.calibrated import checkpoint_file
 
     file = checkpoint_file(run.checkpoint)
     return file, file.stat().st_mtime_ns if file.exists() else 0
@@ -52,14 +52,14 @@ def _checkpoint(run: Run) -> Checkpoint:
 
 @st.cache_resource(max_entries=12, show_spinner="Loading the model")
 def _model(checkpoint: Checkpoint) -> Any:
-    from anodetect.pipeline import load
+    from anodetect.model.calibrated import load
 
     return load(checkpoint[0])
 
 
 def _open(model: Any, upload: Upload) -> Any:
     """The upload as a source, read into memory."""
-    from anodetect.data.images import read_image
+    from anodetect.data.images.pixels import read_image
 
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, f"upload{Path(upload.name).suffix[:10]}")).write_bytes(upload.content)
@@ -78,8 +78,8 @@ def _open(model: Any, upload: Upload) -> Any:
 
 @st.cache_resource(max_entries=24, show_spinner="Scoring")
 def _score(checkpoint: Checkpoint, upload: Upload) -> Scored:
-    from anodetect.data.images import thumbnails
-    from anodetect.explaining import pictures, unusual_columns
+    from anodetect.data.images.pixels import thumbnails
+    from anodetect.model.explaining import pictures, unusual_columns
 
     model, heard = _model(checkpoint), BufferingHandler(1000)
     heard.setLevel(logging.WARNING)

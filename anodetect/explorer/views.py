@@ -10,11 +10,11 @@ import streamlit as st
 from anodetect.explorer.uploads import try_upload
 from anodetect.explorer.widgets import offer_csv, plot, reporting_errors, show, too_few
 from anodetect.report import figures
-from anodetect.report.embedding import tsne
 from anodetect.report.gallery import galleries
-from anodetect.report.results import Block
-from anodetect.report.run import Run
 from anodetect.report.tables import auroc_table, guarantee_table, rejection_table, strata_table
+from anodetect.runs.embedding import tsne
+from anodetect.runs.results import Block
+from anodetect.runs.run import Run
 
 CARDS = 6
 UPLOAD_TAB = "Try a sample"

@@ -12,7 +12,7 @@ from anodetect.errors import AnodetectError
 from anodetect.files import as_csv
 from anodetect.report.charts import CONFIG, Figure
 from anodetect.report.markup import part
-from anodetect.report.run import Run
+from anodetect.runs.run import Run
 
 
 def show(name: str, *arguments: Any) -> None:

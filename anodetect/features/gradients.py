@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from anodetect.data.images import reshape
+from anodetect.data.images.pixels import reshape
 from anodetect.data.source import Samples
 from anodetect.features.base import Features
 

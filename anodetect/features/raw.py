@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from anodetect.data.images import reshape, shrunk
+from anodetect.data.images.pixels import reshape, shrunk
 from anodetect.features.base import Features
 
 

@@ -10,8 +10,8 @@ from anodetect.conformal.rates import roc
 from anodetect.conformal.sizes import Guarantee, chance_range
 from anodetect.report import charts
 from anodetect.report.charts import COLOURS, DASHES, SYMBOLS, Figure, Trace, line, named, numbers, panels
-from anodetect.report.results import Block, in_order
-from anodetect.report.run import Run
+from anodetect.runs.results import Block, in_order
+from anodetect.runs.run import Run
 
 ALPHAS = [step / 400 for step in range(1, 40)] + [step / 40 for step in range(4, 40)] + [0.999]
 CLOSE_UP = 0.1

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from anodetect.report.pictures import data_url, heat_map, picture, reconstruction
-from anodetect.report.run import Run
-from anodetect.report.selection import FEWEST_ON_TOP, evenly, ranking
+from anodetect.runs.pictures import data_url, heat_map, picture, reconstruction
+from anodetect.runs.run import Run
+from anodetect.runs.selection import FEWEST_ON_TOP, evenly, ranking
 
 FAINT = 0.3
 

@@ -14,9 +14,9 @@ from anodetect.report.charts import Figure
 from anodetect.report.formats import as_frame, as_latex
 from anodetect.report.gallery import Gallery, flagged_ids, galleries
 from anodetect.report.markup import templates
-from anodetect.report.results import Block, Results
-from anodetect.report.run import Run
 from anodetect.report.tables import Table, auroc_table, guarantee_table, rejection_table, strata_table
+from anodetect.runs.results import Block, Results
+from anodetect.runs.run import Run
 
 MARK = '<meta name="generator" content="anodetect">'
 MOST_RUNS, MOST_MAPS = 200, 4

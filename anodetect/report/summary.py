@@ -4,9 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from anodetect.report.folder import swept_value
-from anodetect.report.results import Results
-from anodetect.report.run import Run
+from anodetect.runs.folder import swept_value
+from anodetect.runs.results import Results
+from anodetect.runs.run import Run
 
 
 def _row(run: Run, swept: list[str]) -> dict[str, Any]:

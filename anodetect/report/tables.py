@@ -9,9 +9,9 @@ from typing import NamedTuple
 from anodetect.conformal.rates import rates
 from anodetect.conformal.sizes import Guarantee, chance_range
 from anodetect.report.published import CIFAR_CLASSES, published, published_rejections
-from anodetect.report.results import Block, grouped, in_order
-from anodetect.report.run import Run
 from anodetect.report.summary import against_chance
+from anodetect.runs.results import Block, grouped, in_order
+from anodetect.runs.run import Run
 
 SCORE, RATE, COUNT = ".3f", ".1%", ".0f"
 MOST_CLASSES = 100

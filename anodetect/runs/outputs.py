@@ -9,13 +9,13 @@ import pandas as pd
 
 from anodetect.callbacks import Evaluation
 from anodetect.console import log, progress
-from anodetect.data.folder import ImageFiles
-from anodetect.data.images import thumbnails
+from anodetect.data.images.folder import ImageFiles
+from anodetect.data.images.pixels import thumbnails
 from anodetect.data.source import Samples, Source
 from anodetect.errors import one_line
 from anodetect.files import atomic, write_csv
-from anodetect.pipeline import Model
-from anodetect.report.pictures import heat_map
+from anodetect.model.calibrated import Model
+from anodetect.runs.pictures import heat_map
 
 LARGEST_HEAT_MAP = 768
 

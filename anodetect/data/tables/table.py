@@ -10,11 +10,11 @@ from torch import Tensor
 
 from anodetect.conformal.labels import spell, spell_all
 from anodetect.console import log
-from anodetect.data import cells
-from anodetect.data.identifiers import named_as_id, why_not_categories, why_not_numbers
-from anodetect.data.related_rows import FEWEST_STRETCHES, copies, joined, memory, stretches
 from anodetect.data.source import Source
-from anodetect.data.table_files import LINE, require_width
+from anodetect.data.tables import cells
+from anodetect.data.tables.files import LINE, require_width
+from anodetect.data.tables.identifiers import named_as_id, why_not_categories, why_not_numbers
+from anodetect.data.tables.related_rows import FEWEST_STRETCHES, copies, joined, memory, stretches
 from anodetect.errors import AnodetectError, listed
 
 MOST_CATEGORIES = 32

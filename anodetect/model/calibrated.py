@@ -11,19 +11,19 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
-from anodetect import checkpoint
 from anodetect.conformal.calibration import Calibration
 from anodetect.conformal.labels import as_labels
 from anodetect.conformal.scorer import CalibratedScorer, Scored
 from anodetect.conformal.sizes import Guarantee
-from anodetect.data.images import ImageForm
+from anodetect.data.images.pixels import ImageForm
 from anodetect.data.inputs import annotation, source_to_score
 from anodetect.data.source import Form, Samples, Source
-from anodetect.data.table import Column, TableForm
+from anodetect.data.tables.table import Column, TableForm
 from anodetect.detectors import build, build_features
 from anodetect.detectors.strata import NearestClass
 from anodetect.errors import AnodetectError
 from anodetect.features import Features
+from anodetect.model import checkpoint
 
 
 class Scorer(LightningModule):

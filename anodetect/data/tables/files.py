@@ -15,7 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from anodetect.console import log
-from anodetect.data.cells import EMPTY
+from anodetect.data.tables.cells import EMPTY
 from anodetect.errors import AnodetectError, listed, one_line
 
 MOST_COLUMNS = 4096

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from anodetect.data import cells
 from anodetect.data.source import Samples
-from anodetect.data.table import SURVEYED, Table, TableForm
+from anodetect.data.tables import cells
+from anodetect.data.tables.table import SURVEYED, Table, TableForm
 from anodetect.detectors.base import Detector, in_chunks
-from anodetect.pipeline import Scorer
+from anodetect.model.calibrated import Scorer
 
 HEADER = ["id", "column", "value", "expected"]
 SHORTLIST, MOST_NAMED = 4, 3

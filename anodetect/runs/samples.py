@@ -8,16 +8,16 @@ import pandas as pd
 import torch
 
 from anodetect.callbacks import Evaluation
-from anodetect.cli.outputs import dispensable
-from anodetect.data.images import thumbnails, to_unit
+from anodetect.data.images.pixels import thumbnails, to_unit
 from anodetect.data.source import Samples
-from anodetect.data.table import TableForm
-from anodetect.explaining import having, pictures, unusual_columns
+from anodetect.data.tables.table import TableForm
 from anodetect.files import atomic, write_csv
-from anodetect.pipeline import Scorer
-from anodetect.report.embedding import tsne
-from anodetect.report.folder import is_evaluation
-from anodetect.report.selection import evenly, ranking, telling_rows
+from anodetect.model.calibrated import Scorer
+from anodetect.model.explaining import having, pictures, unusual_columns
+from anodetect.runs.embedding import tsne
+from anodetect.runs.folder import is_evaluation
+from anodetect.runs.outputs import dispensable
+from anodetect.runs.selection import evenly, ranking, telling_rows
 
 EMBEDDED = 2000
 NEARLY_FLAGGED = 0.2

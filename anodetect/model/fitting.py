@@ -13,7 +13,7 @@ from anodetect.console import log
 from anodetect.data.datamodule import DataModule
 from anodetect.data.source import Samples
 from anodetect.errors import AnodetectError
-from anodetect.pipeline import Model, Scorer
+from anodetect.model.calibrated import Model, Scorer
 from anodetect.trainer import Curves
 
 TIE = 1e-5

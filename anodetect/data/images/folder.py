@@ -13,8 +13,8 @@ from PIL import Image
 from torch import Tensor
 
 from anodetect.console import log
-from anodetect.data.copies import find_copies
-from anodetect.data.images import SMALL_SIDE, ImageForm, is_grey, read_image, reshape
+from anodetect.data.images.copies import find_copies
+from anodetect.data.images.pixels import SMALL_SIDE, ImageForm, is_grey, read_image, reshape
 from anodetect.data.source import Source
 from anodetect.errors import AnodetectError, listed
 from anodetect.files import files_under

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from anodetect.console import progress
-from anodetect.data.images import reshape
+from anodetect.data.images.pixels import reshape
 
 THUMBNAIL = (1, 32, 32)
 SAME = 0.1

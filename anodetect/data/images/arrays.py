@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from anodetect.data.copies import find_copies
-from anodetect.data.images import SMALL_SIDE, ImageForm, is_grey, require_size, reshape, to_unit
+from anodetect.data.images.copies import find_copies
+from anodetect.data.images.pixels import SMALL_SIDE, ImageForm, is_grey, require_size, reshape, to_unit
 from anodetect.data.source import Source
 from anodetect.errors import AnodetectError
 

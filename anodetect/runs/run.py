@@ -16,7 +16,7 @@ from anodetect.conformal.rates import rates, rejection_rates
 from anodetect.conformal.sizes import Guarantee, chance_range
 from anodetect.errors import AnodetectError
 from anodetect.files import read_csv
-from anodetect.report.folder import RunFolder, is_evaluation
+from anodetect.runs.folder import RunFolder, is_evaluation
 
 
 @contextmanager

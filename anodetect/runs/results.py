@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from anodetect.errors import AnodetectError
-from anodetect.report.folder import RunFolder, effective, holds_results, require_folder, subfolders, swept_value
-from anodetect.report.run import Run
+from anodetect.runs.folder import RunFolder, effective, holds_results, require_folder, subfolders, swept_value
+from anodetect.runs.run import Run
 
 STANDARD = ["model", "data", "setting", "digit", "seed"]
 Key = TypeVar("Key")

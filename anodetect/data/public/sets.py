@@ -10,9 +10,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from anodetect.data.arrays import ImageArray
-from anodetect.data.download import TORCHVISION, goldstein_file, torchvision_files
-from anodetect.data.table import Table
+from anodetect.data.images.arrays import ImageArray
+from anodetect.data.public.download import TORCHVISION, goldstein_file, torchvision_files
+from anodetect.data.tables.table import Table
 from anodetect.errors import AnodetectError, one_line
 from anodetect.files import data_dir
 

@@ -1,0 +1,1 @@
+"""A calibrated model: fitted, asked, explained, saved and loaded."""
