@@ -6,16 +6,28 @@ from typing import TYPE_CHECKING, Any
 from anodetect.errors import AnodetectError
 
 if TYPE_CHECKING:
-    from anodetect.api import fit
+    from anodetect import detectors
+    from anodetect.callbacks import ConformalEvaluation
     from anodetect.conformal.scorer import calibrate
+    from anodetect.data.datamodule import DataModule
     from anodetect.model.calibrated import Model, load
+    from anodetect.model.fitting import fit
 
-__all__ = ["AnodetectError", "Model", "calibrate", "fit", "load"]
-_HOMES = {"fit": "api", "calibrate": "conformal.scorer", "Model": "model.calibrated", "load": "model.calibrated"}
+__all__ = ["AnodetectError", "ConformalEvaluation", "DataModule", "Model", "calibrate", "detectors", "fit", "load"]
+_HOMES = {
+    "ConformalEvaluation": "callbacks",
+    "DataModule": "data.datamodule",
+    "Model": "model.calibrated",
+    "calibrate": "conformal.scorer",
+    "fit": "model.fitting",
+    "load": "model.calibrated",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use: torch and Lightning take seconds."""
+    if name == "detectors":
+        return import_module("anodetect.detectors")
     if name not in _HOMES:
         raise AttributeError(f"module 'anodetect' has no attribute {name!r}")
     return getattr(import_module(f"anodetect.{_HOMES[name]}"), name)

@@ -1,148 +1,126 @@
-"""The conformal evaluation of a test split or of new input."""
+"""The conformal callback."""
 
-from dataclasses import dataclass
+import time
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
-import torch.nn.functional as F
 from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
-from anodetect.config.resolve import in_words
-from anodetect.conformal import metrics
-from anodetect.conformal.rates import rates, rejection_rates
-from anodetect.conformal.sizes import Guarantee, chance_range
-from anodetect.data.images.folder import ImageFiles
-from anodetect.data.images.pixels import read_image, thumbnails
-from anodetect.data.source import UNKNOWN, Samples
+from anodetect.config.compose import default_alpha
+from anodetect.conformal.sizes import Guarantee
+from anodetect.data.datamodule import SEALED, DataModule
+from anodetect.data.loaders import input_of, samples_in
+from anodetect.detectors.base import Detector
+from anodetect.detectors.own import require_score
 from anodetect.errors import AnodetectError
-from anodetect.model.calibrated import Assessment, Model
-from anodetect.trainer import trainer_on
+from anodetect.model.calibrated import Model
+from anodetect.model.calibrating import calibrated
+from anodetect.model.evaluation import Evaluation, Evaluator
 
-PIXEL_BINS = 4096
-MOST_THUMBNAILS = 1000
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    metrics: dict[str, Any]
-    scores: pd.DataFrame
-    """The rows of scores.csv."""
-    marked: dict[int, tuple[np.ndarray, np.ndarray]]
-    """For each flagged photo, by its index in the source: the heat map, and where that exceeds the threshold."""
-    heat: np.ndarray | None
-    thumbnails: torch.Tensor | None
-    """Of all samples, if they are photos and few enough to keep: decoding one again can take as long as scoring it."""
+LOGGED = (
+    "auroc",
+    "average_precision",
+    "pixel_auroc",
+    "false_anomaly_rate",
+    "detection_rate",
+    "batch_p_value",
+    "n_flagged",
+)
 
 
 class ConformalEvaluation(Callback):
-    """Gathers the scores of a test loop and turns them into p-values, alarms and metrics."""
+    """Calibrates the Trainer's module on the DataModule's calibration split, before each test and each prediction.
 
-    def __init__(self, model: Model, samples: Samples, guarantee: Guarantee) -> None:
-        self.model, self.samples, self.guarantee = model, samples, guarantee
-        self.outputs: list[dict[str, torch.Tensor]] = []
-        self.thumbnails: list[torch.Tensor] = []
+    The test loop logs `test/auroc`, `test/false_anomaly_rate` and the like, and leaves each sample's p-value in
+    `result.scores`. Each batch of predictions is a dictionary of `score`, `p_value` and `flagged`. Without `alpha`,
+    `confidence` and `fdr`, those of the DataModule apply.
+    """
 
-    def on_test_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int, loader: int = 0
+    def __init__(self, alpha: float | None = None, confidence: float | None = None, fdr: float | None = None) -> None:
+        is_given = (alpha, confidence, fdr) != (None, None, None)
+        self.guarantee = Guarantee(default_alpha() if alpha is None else alpha, confidence, fdr) if is_given else None
+        self.data: DataModule | None = None
+        self.result: Evaluation | None = None
+        self._model: Model | None = None
+
+    @property
+    def model(self) -> Model:
+        """The module with its calibration, as `anodetect.fit` returns it: it can flag new samples, and be saved."""
+        if self.data is None:
+            raise AnodetectError("There is no model yet. Give the Trainer a module and an anodetect.DataModule.")
+        self.data.require_not_fitting()
+        if self._model is None:
+            start = time.perf_counter()
+            self._model = calibrated(self.module, self.data, self.guarantee or self.data.guarantee, self.device)
+            self.calibration_seconds = time.perf_counter() - start
+        return self._model
+
+    def watch(self, module: LightningModule, data: DataModule | None, device: torch.device) -> None:
+        """Forget the calibration, as the module may change."""
+        require_score(module)
+        self.module, self.data, self.device, self._model = module, data or self.data, device, None
+        for step in ("test_step", "predict_step"):  # Lightning wants them, though it is this callback that scores
+            if not is_overridden(step, module):
+                setattr(module, step, partial(_no_step))
+
+    def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
+        data = getattr(trainer, "datamodule", None)
+        self.watch(module, data if isinstance(data, DataModule) else None, trainer.strategy.root_device)
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        for loaders in (trainer.train_dataloader, trainer.val_dataloaders):
+            for loader in loaders if isinstance(loaders, list) else [loaders]:
+                if getattr(getattr(loader, "dataset", None), "guard", None):
+                    raise AnodetectError(SEALED)
+
+    def on_test_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if (samples := samples_in(trainer.test_dataloaders)) is None:
+            raise AnodetectError(
+                "Test on an anodetect.DataModule, which knows the anomalies. For other data, use predict."
+            )
+        self.evaluator = Evaluator(self.model, samples, self.model.guarantee)
+
+    def on_test_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, *_: Any) -> None:
+        self.evaluator.add(batch)
+
+    def on_test_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.result = self.evaluator.result()
+        metrics = self.result.metrics
+        module.log_dict({f"test/{name}": float(metrics[name]) for name in LOGGED if metrics.get(name) is not None})
+
+    def on_predict_start(self, trainer: Trainer, module: LightningModule) -> None:
+        self.predicted: list[Any] = []
+
+    def on_predict_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, *_: Any
     ) -> None:
-        self.outputs.append(outputs)
-        if self.model.scorer.form.kind == "photo" and len(self.samples) <= MOST_THUMBNAILS:
-            self.thumbnails.append(thumbnails(batch))
+        if not isinstance(outputs, dict):  # the module predicts something else
+            return
+        scorer, done = self.model.scorer, sum(len(part.scores) for part in self.predicted)
+        if (samples := samples_in(trainer.predict_dataloaders)) is None:
+            samples, done = self.model.samples(self.model.open(input_of(batch))), 0
+            batch = samples.read(slice(None)).to(samples.device)
+        is_scored = isinstance(module, Detector) and scorer.classifier is None
+        scored = {"score": outputs["score"].cpu()} if is_scored else scorer(batch)
+        self.predicted.append(scorer.gather(samples[done : done + len(batch)], [scored]))
 
-    def result(self) -> Evaluation:
-        assessment = self.model.scorer.gather(self.samples, self.outputs)
-        scored, calibration, source = ~np.isnan(assessment.scores), self.model.calibration, self.samples.source
-        samples, scores = self.samples[scored], assessment.scores[scored]
-        strata = None if assessment.strata is None else assessment.strata[scored]
-        is_anomaly = source.is_anomaly[samples.indices]
-        known, normal = is_anomaly != UNKNOWN, is_anomaly == 0
-        p, flagged, marked = np.zeros(0), np.zeros(0, dtype=bool), {}
-        extra: dict[str, Any] = dict.fromkeys(("false_anomaly_range", "batch_p_value", "rejection_rate", "sizes"))
-        if len(samples):
-            decision = calibration.decide(scores, self.guarantee, strata)
-            p, flagged, groups = decision.p_values, decision.flagged, self.model.groups_in(samples)
-            extra["batch_p_value"] = calibration.batch_p_value(scores, strata, groups)
-            units = np.flatnonzero(normal) if groups is None else groups[normal]
-            extra["sizes"] = calibration.sizes_beside(units, None if strata is None else strata[normal])
-            if normal.any() and self.guarantee.fdr is None:
-                extra["false_anomaly_range"] = list(chance_range(self.guarantee, extra["sizes"].values()))
-            if source.classes is not None:
-                extra["rejection_rate"] = rejection_rates(flagged, source.classes[samples.indices])
-        if len(samples) and assessment.heat is not None:
-            heat = assessment.heat[scored].astype(np.float64)
-            for i in np.flatnonzero(flagged):
-                region = calibration.alarming(
-                    heat[i], self.guarantee, decision.cut[i], None if strata is None else strata[i]
-                )
-                marked[int(samples.indices[i])] = heat[i], region
-            extra["pixel_auroc"] = _pixel_auroc(samples, heat)
-        numbers = {
-            **metrics.ranking(scores[known], is_anomaly[known]),
-            **rates(flagged, is_anomaly),
-            **extra,
-            "alpha": None if self.guarantee.fdr else self.guarantee.alpha,
-            "confidence": self.guarantee.confidence,
-            "fdr": self.guarantee.fdr,
-            "n_calibration": len(calibration.scores),
-            "n_calibration_groups": None if calibration.groups is None else len(set(calibration.groups)),
-            "n_test": len(scored),
-            "n_flagged": int(flagged.sum()),
-            "n_unscored": int((~scored).sum()),
-            "detector": in_words(self.model.scorer.spec["detector"]),
-        }
-        kept = torch.cat(self.thumbnails) if self.thumbnails else None
-        return Evaluation(numbers, self._table(assessment, p, flagged), marked, assessment.heat, kept)
-
-    def _table(self, assessment: Assessment, p: np.ndarray, flagged: np.ndarray) -> pd.DataFrame:
-        source, indices = self.samples.source, self.samples.indices
-        scored = np.flatnonzero(~np.isnan(assessment.scores))
-        is_anomaly = pd.Series(source.is_anomaly[indices], dtype="Int8")
-        columns = {
-            "id": source.ids[indices],
-            "class": None if source.classes is None else source.classes[indices],
-            "is_anomaly": is_anomaly.mask(is_anomaly == UNKNOWN),
-            "score": assessment.scores,
-            "p_value": pd.Series(p, index=scored),
-            "flagged": pd.Series(flagged, index=scored, dtype="Int8"),
-            "error": pd.Series(indices).map(source.errors),
-        }
-        strata = {} if assessment.strata is None else {"stratum": assessment.strata}
-        return pd.DataFrame(columns | strata, index=np.arange(len(indices)))
+    def on_predict_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Decisions wait for all scores, since with `fdr` each depends on the others."""
+        if not self.predicted:
+            return
+        scores = np.concatenate([part.scores for part in self.predicted])
+        strata = None if self.predicted[0].strata is None else np.concatenate([part.strata for part in self.predicted])
+        decision = self.model.calibration.decide(scores, self.model.guarantee, strata)
+        sizes = [len(part.scores) for part in self.predicted]
+        for name, values in (("score", scores), ("p_value", decision.p_values), ("flagged", decision.flagged)):
+            for prediction, part in zip(
+                trainer.predict_loop.predictions, torch.from_numpy(values).split(sizes), strict=False
+            ):
+                prediction[name] = part
 
 
-def _pixel_auroc(samples: Samples, heat: np.ndarray) -> float | None:
-    """Over the normal images and the defective ones that have a mask, at the size that the model sees."""
-    source = samples.source
-    if not isinstance(source, ImageFiles) or not source.masks:
-        return None
-    size, counts = source.form.shape[1:], np.zeros((2, PIXEL_BINS))
-    bins = torch.from_numpy((heat - heat.min()) / (np.ptp(heat) or 1) * (PIXEL_BINS - 1)).float()
-    for index, grid in zip(samples.indices.tolist(), bins, strict=True):
-        if index in source.masks:
-            try:
-                mask = F.interpolate(read_image(source.masks[index]).amax(0)[None, None], size, mode="nearest-exact")
-            except AnodetectError as error:
-                raise AnodetectError(f"{source.masks[index]}: {error}") from None
-            defect = (mask > mask.max() / 2).numpy().ravel()
-        elif source.is_anomaly[index] == 0:
-            defect = np.zeros(size, dtype=bool).ravel()
-        else:
-            continue
-        pixels = F.interpolate(grid[None, None], size, mode="bilinear").round().long().numpy().ravel()
-        counts += np.bincount(pixels + PIXEL_BINS * defect, minlength=counts.size).reshape(counts.shape)
-    return metrics.binned_auroc(*counts)
-
-
-def evaluate(model: Model, samples: Samples, guarantee: Guarantee) -> Evaluation:
-    """Run Lightning's test loop with the conformal callback. Samples that cannot be read get a row that says so."""
-    strata = samples.source.strata if model.scorer.classifier is None else None
-    if len(samples) and model.scorer.classifier is None:  # refuse an unusable stratum before the slow part
-        model.calibration.require_usable(guarantee, None if strata is None else strata[samples.indices], len(samples))
-    callback = ConformalEvaluation(model, samples, guarantee)
-    if len(samples):
-        with trainer_on(samples.device, callback) as trainer:
-            trainer.test(model.scorer, samples.batches("Scoring", strict=False), verbose=False)
-        model.to(samples.device)
-    return callback.result()
+def _no_step(*_: Any) -> dict[str, Any]:
+    return {}

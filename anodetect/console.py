@@ -20,7 +20,7 @@ if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
 
 
-def progress(total: int, description: str, unit: str = "sample", **options: Any) -> tqdm:
+def progress(total: float, description: str, unit: str = "sample", **options: Any) -> tqdm:
     """A bar that appears once the work has taken two seconds, and redraws rarely in a log file."""
     quiet = not log.isEnabledFor(logging.INFO)
     options = {"delay": 2, "leave": False, "mininterval": 0.2 if sys.stderr.isatty() else 5} | options

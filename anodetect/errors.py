@@ -8,6 +8,10 @@ class AnodetectError(ValueError):
     """Bad input or an unusable model. The message names the cause and the fix."""
 
 
+class WriteError(AnodetectError, OSError):
+    """A file could not be written."""
+
+
 def listed(names: Iterable[object], most: int = 12) -> str:
     """Quote the first few names and count the rest."""
     quoted = [repr(str(name)) for name in names]

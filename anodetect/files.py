@@ -1,9 +1,11 @@
 """Where files live, and how they are written."""
 
+import errno
 import hashlib
 import os
 import re
 import uuid
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,12 +13,13 @@ from typing import TYPE_CHECKING
 
 from platformdirs import user_cache_path
 
-from anodetect.errors import AnodetectError
+from anodetect.errors import AnodetectError, WriteError, one_line
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FORMULA = r"\s*[=+\-@]|[\t\r]"
+DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 LITTER = (".", "__MACOSX", "@eaDir", "Thumbs.db")
 
 
@@ -34,22 +37,50 @@ def project_file(name: str) -> Path:
     return package / name if (package / name).exists() else package.parent / name
 
 
-def existing(path: str | os.PathLike[str], key: str = "") -> Path:
-    if not (found := Path(path).expanduser()).exists():
+def existing(path: str | os.PathLike[str], key: str = "", cwd: Path = Path()) -> Path:
+    if not (found := cwd / Path(path).expanduser()).exists():
         raise AnodetectError(f"{key and f'{key}='}{path} does not exist. Check the path.")
     return found
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the file or folder in any error of the disk. torch raises its own error in the wake of one."""
+    try:
+        yield
+    except AnodetectError:
+        raise
+    except (OSError, RuntimeError) as error:
+        cause = error if isinstance(error, OSError) else error.__context__
+        if not isinstance(cause, OSError) or (path.is_dir() and cause.errno not in DISK_ERRORS):
+            raise
+        raise WriteError(
+            f"{path} could not be written: {cause.strerror or one_line(cause)}. Make room, or choose another place."
+        ) from None
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path` once the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def is_intact(archive: Path) -> bool:
+    """Whether a checkpoint's checksums hold. torch.load tests none, and torch.save never compresses."""
     try:
-        yield temporary
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+        with zipfile.ZipFile(archive) as opened:
+            return all(i.compress_type == zipfile.ZIP_STORED for i in opened.infolist()) and not opened.testzip()
+    except PermissionError:
+        raise
+    except Exception:  # whatever a foreign file provokes
+        return False
 
 
 def safe_name(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Lightning's Trainer as this project uses it: one device, a budget of steps, and no noise."""
+"""Lightning's Trainer with this project's defaults: one device, a few points on each curve, and no noise."""
 
 import logging
 import warnings
@@ -8,25 +8,74 @@ from typing import Any
 
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from anodetect.console import progress
-from anodetect.detectors.base import Batches, Detector
-from anodetect.errors import AnodetectError
+from anodetect.errors import AnodetectError, choices, one_line
 
-CURVE_POINTS = 25
+CURVE_POINTS = 20
+VALIDATION_TIMING = {"val_check_interval", "check_val_every_n_epoch", "max_epochs"}
 
 
-def default_device(accelerator: str) -> torch.device:
-    if accelerator == "gpu" and not torch.cuda.is_available():
-        raise AnodetectError("trainer.accelerator=gpu, but torch finds no CUDA device. Use trainer.accelerator=cpu.")
-    return torch.device("cuda", 0) if accelerator != "cpu" and torch.cuda.is_available() else torch.device("cpu")
+class Pace(Callback):
+    """Shows progress. Unless told when to, it logs and validates a few times: doing so at every step is slow."""
+
+    def __init__(self, logs: bool, validates: bool) -> None:
+        self.logs, self.validates = logs, validates
+        self.bar: Any = None
+
+    def _show(self, trainer: Trainer, total: float, description: str, unit: str) -> None:
+        self.bar = None if trainer.progress_bar_callback else progress(total, description, unit)
+
+    def _advance(self, *_: Any) -> None:
+        if self.bar is not None:
+            self.bar.update()
+
+    def _close(self, *_: Any) -> None:
+        if self.bar is not None:
+            self.bar.close()
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        steps = trainer.estimated_stepping_batches
+        every = max(1, int(min(steps, 20_000)) // CURVE_POINTS)
+        if self.logs:
+            trainer.log_every_n_steps = every  # type: ignore[attr-defined]
+        if self.validates:
+            trainer.val_check_batch = every
+        self._show(trainer, steps, "Training", "step")
+
+    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+        self._advance()
+        if 0 <= trainer.max_steps <= trainer.global_step:
+            trainer.should_stop = True  # which makes Lightning log and validate the last step
+
+    def on_validation_end(self, trainer: Trainer, module: LightningModule) -> None:
+        if not trainer.sanity_checking and self.validates:
+            _require_monitored(trainer)
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._close()
+        _require_monitored(trainer)
+
+    def on_test_batch_start(self, trainer: Trainer, module: LightningModule, batch: Any, index: int, *_: Any) -> None:
+        if not index:  # after calibrating, which has a bar of its own
+            self._show(trainer, sum(trainer.num_test_batches), "Scoring", "batch")
+
+    on_test_batch_end, on_test_end, on_exception = _advance, _close, _close  # type: ignore[assignment]
+
+
+def _require_monitored(trainer: Trainer) -> None:
+    logged = trainer.callback_metrics
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if isinstance(name := getattr(callback, "monitor", None), str) and name not in logged:
+            advice = choices(name, logged) if logged else "Log it with self.log."
+            raise AnodetectError(f"{type(callback).__name__} monitors {name!r}, which the model does not log. {advice}")
 
 
 @contextmanager
-def trainer_on(device: torch.device, callback: Callback) -> Iterator[Trainer]:
-    """Never several devices: their samplers would repeat test samples."""
+def _quiet() -> Iterator[None]:
     loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:
@@ -34,56 +83,34 @@ def trainer_on(device: torch.device, callback: Callback) -> Iterator[Trainer]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="lightning")
-            trainer = Trainer(
-                accelerator=device.type,
-                devices=[device.index or 0] if device.type == "cuda" else 1,
-                plugins=[LightningEnvironment()],  # a job under Slurm is still one process
-                callbacks=[callback],
-                max_epochs=1,
-                logger=False,
-                inference_mode=False,
-                enable_checkpointing=False,
-                enable_model_summary=False,
-                enable_progress_bar=False,
-            )
-            try:
-                yield trainer
-            except SystemExit:  # Lightning's answer to Ctrl-C and SIGTERM
-                raise KeyboardInterrupt from None
+            yield
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
 
 
-class Curves(Callback):
-    """Trains detectors, logging the mean losses a few times each: logging every step would double its cost."""
-
-    def __init__(self, device: torch.device, logger: Logger | None) -> None:
-        self.device, self.logger, self.step = device, logger, 0
-        self.losses: dict[str, list[torch.Tensor]] = {}
-
-    def train(self, detector: Detector, batches: Batches) -> None:
-        if len(batches):
-            self.total = len(batches)
-            with (
-                trainer_on(self.device, self) as trainer,
-                progress(self.total, "Training", "step") as self.bar,
-                torch.enable_grad(),
-            ):
-                trainer.fit(detector.train(), batches)
-        detector.to(self.device).eval().zero_grad()  # Lightning leaves it on the CPU
-
-    def on_train_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int
-    ) -> None:
-        self.step += 1
-        self.bar.update()
-        for name, loss in outputs.items():
-            self.losses.setdefault(name, []).append(loss.detach())
-        if (index + 1) % max(1, self.total // CURVE_POINTS) == 0 or index + 1 == self.total:
-            means = {f"train/{name}": torch.stack(losses).mean() for name, losses in self.losses.items()}
-            self.losses.clear()
-            if not all(mean.isfinite() for mean in means.values()):
-                raise AnodetectError(f"Training diverged by step {index + 1}: the loss is not finite. Lower model.lr.")
-            if self.logger is not None:
-                self.logger.log_metrics({name: float(mean) for name, mean in means.items()}, self.step)
+@contextmanager
+def trainer_on(device: torch.device, callbacks: list[Callback], **options: Any) -> Iterator[Trainer]:
+    """`options` are Lightning's arguments."""
+    pace = Pace("log_every_n_steps" not in options, not options.keys() & VALIDATION_TIMING)
+    own: dict[str, Any] = {
+        "accelerator": device.type,
+        "devices": [device.index] if device.type == "cuda" else 1,
+        "plugins": [LightningEnvironment()],  # a job under Slurm is still one process
+        "logger": False,
+        "num_sanity_val_steps": 0,
+        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
+        "enable_model_summary": False,
+        "enable_progress_bar": any("ProgressBar" in type(callback).__name__ for callback in callbacks),
+        "enable_autolog_hparams": False,
+    }
+    if "max_epochs" not in options and "check_val_every_n_epoch" not in options:
+        interval = options.get("val_check_interval", 1)
+        own |= {"val_check_interval": interval, "check_val_every_n_epoch": None} if type(interval) is int else {}
+    try:
+        with _quiet():
+            yield Trainer(callbacks=[pace, *callbacks], **own | options)
+    except SystemExit:  # Lightning's answer to Ctrl-C and SIGTERM
+        raise KeyboardInterrupt from None
+    except MisconfigurationException as error:
+        raise AnodetectError(f"Lightning refuses this: {one_line(error)}") from None

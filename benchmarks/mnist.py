@@ -23,14 +23,15 @@ def plain_auroc(run: Path) -> float | None:
     import anodetect
     from anodetect.conformal.metrics import ranking
     from anodetect.data.inputs import open_source
-    from anodetect.model.calibrated import Scorer
-    from anodetect.model.checkpoint import restore
+    from anodetect.detectors.detector import take_shapes
+    from anodetect.detectors.factory import build
+    from anodetect.model.scorer import Scorer
     from anodetect.runs.folder import RunFolder
 
     model, source = anodetect.load(run), open_source(RunFolder(run).config())
-    spec, state = model.scorer.spec, model.scorer.state_dict()
-    scorer = Scorer(spec | {"detector": spec["detector"] | {"score": "plain"}}, model.scorer.form).eval()
-    restore(scorer, {name: state[name] for name in scorer.state_dict()})
+    scorer = Scorer(build(model.scorer.detector.spec | {"score": "plain"}, model.scorer.form), None).eval()
+    take_shapes(scorer, state := model.scorer.state_dict())
+    scorer.load_state_dict({name: state[name] for name in scorer.state_dict()})
     source.conform(scorer.form)
     test = model.samples(source)[source.in_test]
     return ranking(scorer.assess(test).scores, source.is_anomaly[test.indices])["auroc"]

@@ -80,25 +80,25 @@ def resplits() -> None:
     """Hold a fifth of the good tiles apart, split the rest as a training run does, and count alarms on the fifth."""
     import torch
 
-    from anodetect.config.compose import compose_for_api
+    from anodetect.config.compose import configured
     from anodetect.config.resolve import detector_spec
     from anodetect.conformal.calibration import Calibration
     from anodetect.data.datamodule import DataModule
     from anodetect.data.images.folder import ImageFiles
     from anodetect.data.source import Samples
     from anodetect.data.splits import hold_out
-    from anodetect.detectors import build
+    from anodetect.detectors.factory import build
     from anodetect.detectors.patch_knn import patches_of
 
     logging.getLogger("anodetect").setLevel(logging.WARNING)
     torch.set_grad_enabled(False)
     small = {"model.most": 1000, "model.components": 32, "model.search_components": 32, "model.k": 1}
-    config = compose_for_api("patch_knn", None, small)
+    config = configured(small, model="patch_knn", data="folder")
     files = sorted(folder(TILES).glob("*/good/*"))
     everything = ImageFiles(TILES, files, [file.name for file in files], config["data"]["size"])
     tiles, samples = everything.matches(TILE_NAME), Samples(everything, np.arange(len(files)))
     everything.conform(everything.learn_form(samples.indices))
-    detector: Any = build(detector_spec(config, "photo"), everything.form.shape)
+    detector: Any = build(detector_spec(config["model"], config["features"], "photo"), everything.form)
     detector.features.fit(samples)
     # Features are extracted once, and shrunk by a fixed random projection that has seen no data.
     projection = torch.randn(detector.shape[0], 64, generator=torch.Generator().manual_seed(0))
@@ -112,13 +112,15 @@ def resplits() -> None:
         for way, groups in {"data.group": tiles[rows], "inferred": None, "per photo": np.arange(len(rows))}.items():
             source = ImageFiles(TILES, [files[row] for row in rows], [f"{i}.png" for i in range(len(rows))], 224)
             source.is_anomaly[:], source.groups = 0, groups
-            data = DataModule(source, config | {"seed": seed}, torch.device("cpu"))
+            module = DataModule(config | {"seed": seed})
+            module.source = source
+            data = module.splits
             patches = patches_of(z[rows[data.train.indices]])
             detector.learn(patches[rng.choice(len(patches), small["model.most"], replace=False)], None)
             calibration = Calibration(
                 detector.score(z[rows[data.calibration.indices]]).numpy(), data.calibration.groups
             )
-            rate[way] = calibration.decide(detector.score(z[apart]).numpy(), data.guarantee).flagged.mean()
+            rate[way] = calibration.decide(detector.score(z[apart]).numpy(), module.guarantee).flagged.mean()
         rates.append(rate)
     show("False anomaly rate at 0.05 over 200 re-splits", pd.DataFrame(rates).agg(["mean", "sem"]))
 

@@ -17,23 +17,28 @@ def fit_and_score(tool: str, model: str, setting: str) -> dict[str, Any]:
 
     from anodetect.config.compose import defaults
     from anodetect.data.datamodule import DataModule
-    from anodetect.data.inputs import open_source
-    from anodetect.model.fitting import fit_and_calibrate
+    from anodetect.detectors.factory import create
+    from anodetect.model.training import train as train_ours
 
-    config = defaults(model=model, setting=setting) | {"digit": 3}
-    data = DataModule(open_source(config), config, torch.device("cpu"))
+    torch.manual_seed(0)
+    module = DataModule(config := defaults(model=model, setting=setting) | {"digit": 3})
+    module.setup()
+    data = module.splits
     if tool == "anodetect":
-        scores, seconds = timed(lambda: fit_and_calibrate(data, config).scorer.assess(data.test).scores)
+
+        def ours() -> Any:
+            fitted = train_ours(create(config, data.form), module, torch.device("cpu")).model
+            return fitted.scorer.assess(data.test).scores
+
+        scores, seconds = timed(ours)
     else:
-        train, held, test = (
-            data.source.batch(s.indices).flatten(1).numpy() for s in (data.train, data.calibration, data.test)
-        )
+        train, held, test = (s.read(slice(None)).flatten(1).numpy() for s in (data.train, data.calibration, data.test))
         options = {"n_features": train.shape[1]} if model == "deep_svdd" else {}
         peer = getattr(import_module(f"pyod.models.{model}"), PEERS[model])(**options)
         _, fitting = timed(peer.fit, train)
         (_, scores), scoring = timed(lambda: [peer.decision_function(x) for x in (held, test)])
         seconds = fitting + scoring
-    return {"auroc": roc_auc_score(data.source.is_anomaly[data.test.indices], scores), "seconds": seconds}
+    return {"auroc": roc_auc_score(module.source.is_anomaly[data.test.indices], scores), "seconds": seconds}
 
 
 def compare(setting: str) -> None:

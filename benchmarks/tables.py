@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_auc_score
 
-from anodetect.config.rules import GOLDSTEIN
+from anodetect.config.keys import GOLDSTEIN
 from anodetect.files import data_dir
 from benchmarks.measure import OUT, run_parts, show, sweep
 

@@ -3,6 +3,8 @@ defaults:
   - runtime
   - logger: none
   - trainer: default
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
 
 run: null  # a run folder or a saved model
 input: null  # a folder, an image or a table; by default the run's own test split
@@ -11,6 +13,8 @@ confidence: null
 fdr: null
 out: null  # a new folder under outputs/
 report: true  # draw report.html
+model:
+  _target_: null  # the class, if the model is of your own
 
 hydra:
   job:

@@ -1,7 +1,7 @@
-# Jobs write their own folders, so Hydra writes nothing.
+# A job's folder is Hydra's output directory. The job writes its own config.yaml there.
 hydra:
   run:
-    dir: .
+    dir: ""  # out, unless it is set
   output_subdir: null
   job:
     chdir: false

@@ -7,8 +7,10 @@ defaults:
   - setting: one_vs_all
   - logger: wandb
   - trainer: default
+  - callbacks: none
   - experiment: null
   - override hydra/launcher: joblib
+  - override hydra/sweeper: grid
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -20,17 +22,23 @@ seed: 0
 out: null  # a new folder under outputs/
 report: true  # draw report.html, and the figures for W&B
 tsne: false  # keep a t-SNE map of the embeddings for the report, at a few seconds a run
+ckpt_path: null  # a checkpoint of callbacks=model_checkpoint to go on from, or last
+objective: auroc  # the metric that a job returns to a sweeper such as Optuna
 
 calibration:
   share: 0.2  # of the normal samples, or more if the guarantee needs it
   most: 20000  # beyond this, more samples hardly narrow the range of the rate
 
+validation:
+  share: 0.05  # of the training split
+  most: 256
+
 hydra:
   job:
     name: train
   sweep:
-    dir: ${out}
-    subdir: .
+    dir: ""  # out, unless it is set
+    subdir: ${job_name:}
   help:
     template: |
       Fit an anomaly detector on normal data, calibrate it, and test it.

@@ -1,4 +1,5 @@
 import io
+import json
 import logging
 import os
 import shutil
@@ -45,14 +46,20 @@ def weights(tmp_path_factory):
     import torch
     from safetensors.torch import save_file
 
-    from anodetect.features import FEATURES
+    from anodetect.features.pretrained import ARCHITECTURES
 
     def file_of(name):
         path = folder / f"{name}.safetensors"
         if not path.exists():
             torch.manual_seed(0)
-            options = {"img_size": 56, "init_values": 0.5} if name == "dinov2" else {"zero_init_last": False}
-            save_file(timm.create_model(FEATURES[name].architecture, num_classes=0, **options).state_dict(), path)
+            options = (
+                {"img_size": 56, "init_values": 0.5}
+                if name == "dinov2"
+                else {"zero_init_last": False}
+                if "resnet" in name
+                else {}
+            )
+            save_file(timm.create_model(ARCHITECTURES.get(name, name), num_classes=0, **options).state_dict(), path)
         return str(path)
 
     folder = tmp_path_factory.mktemp("weights")
@@ -157,6 +164,23 @@ def spawn(script, *arguments, **options):
     return subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=os.environ, **options
     )
+
+
+def curve(n, rng):
+    t = rng.uniform(-1, 1, (n, 1))
+    return np.hstack([t, t**2, 100 * np.sin(3 * t), 0.01 * t, np.ones_like(t)]) * (1 + 0.02 * rng.normal(size=(n, 5)))
+
+
+def quick_keys(name):
+    """Those of a detector's keys that make it fit in a moment."""
+    from anodetect.config.compose import shipped
+
+    quick = {"steps": 60, "batch_size": 16, "search_steps": 2, "trees": 20}
+    return {key: value for key, value in quick.items() if key in shipped("model", name)}
+
+
+def metrics_of(folder):
+    return json.loads(Path(folder, "metrics.json").read_text())
 
 
 def texture(seed, size=80, defect=False):

@@ -45,7 +45,10 @@ def test_a_foreign_checkpoint_runs_no_code(save, tmp_path):
     ("change", "message"),
     [
         (lambda content: content["spec"]["detector"].update(name="os.system"), "No detector 'os.system' is installed"),
-        (lambda content: content["spec"]["detector"].update(_target_="os.getcwd"), "does not fit KNN"),
+        (
+            lambda content: content["spec"]["detector"].update(_target_="os.getcwd"),
+            "only if you name it",
+        ),
         (lambda content: content["state"].popitem(), "damaged"),
         (lambda content: content.update(version=2), "Upgrade anodetect"),
     ],

@@ -1,38 +1,37 @@
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import wandb
-from conftest import readings, spawn, write_photos
+from conftest import spawn
 
-from anodetect.config.compose import defaults, flattened, loader
-from anodetect.config.rules import RULES, validate
+from anodetect.config.compose import defaults, loader
+from anodetect.config.keys import validate
 from anodetect.detectors import registered
+from anodetect.detectors.factory import check
+from anodetect.model.training import check_trainer
 
 QUICK = ["data=mnist_sample", "model=vae", "model.steps=30", "digit=1"]
 METRICS = "auroc average_precision false_anomaly_rate false_anomaly_range detection_rate rejection_rate batch_p_value alpha n_train n_calibration n_test fit_seconds"  # noqa: E501
 
 
 @pytest.mark.parametrize(
-    "group", ["model", "model/poster", "model/annex", "data", "features", "setting", "logger", "experiment"]
+    "group",
+    ["model", "model/poster", "model/annex", "data", "features", "setting", "logger", "callbacks", "experiment"],
 )
-def test_every_option_composes_and_every_number_has_a_rule(group):
+def test_every_option_composes_and_fits_its_schema(group):
     name, _, folder = group.partition("/")
     for option in loader().get_group_options(group):
         config = defaults(**{name: f"{folder}/{option}" if folder else option})
         validate(config)
-        assert {
-            key for key, value in flattened(config).items() if type(value) in (int, float) and key.count(".") < 2
-        } <= set(RULES)
+        check_trainer(config)
+        if option != "own":
+            check(config, "table" if config["data"]["kind"] == "table" else "colour")
 
 
 def test_every_detector_has_a_config():
-    assert set(loader().get_group_options("model")) == {*registered(), "auto"}
+    assert set(loader().get_group_options("model")) == {*registered(), "auto", "own"}
 
 
 @pytest.mark.parametrize(
@@ -44,7 +43,7 @@ def test_every_detector_has_a_config():
         ("+aplha=0.1", "Did you mean 'alpha'?"),
         ("model=vea", "Did you mean 'vae'?"),
         ("model=vae model.step=3", "Did you mean 'steps'?"),
-        ("model=vae model.steps=many", "must be a whole number"),
+        ("model=vae model.steps=many", "must be a valid integer"),
         ("model=deep_svdd model.objective=soft", "'soft_boundary'"),
         ("model=ensemble model.members=[knn,nope]", "no model 'nope'"),
         ("setting=one_vs_one", "Did you mean"),
@@ -64,6 +63,39 @@ def test_every_detector_has_a_config():
         ("calibration=3", "is a group"),
         ("hydra/launcher=submitit_slurm", "Add -m"),
         ("-m seed=1,1", "twice"),
+        ("+data.nonsense=1", "no key 'data.nonsense'"),
+        ("+calibration.shar=0.1", "Did you mean 'share'?"),
+        ("+logger.nonsense=1", "no key 'logger.nonsense'"),
+        ("+features.size=8", "Name the features too"),
+        ("features=raw +features.nonsense=1", "no key 'features.nonsense'"),
+        ("features=gradients features.cells=1", "features.cells=1 must be greater than or equal to 2"),
+        ("features=dino", "Did you mean 'dinov2'?"),
+        ("+model.nonsense=1", "no key 'model.nonsense'"),
+        ("+model.grey.nonsense=1", "no key 'model.nonsense'"),
+        ("model=vae +model.nonsense.deep=1", "no key 'model.nonsense'"),
+        ("model=vae model.hidden=[8,0]", "each of model.hidden=[8, 0] must be greater"),
+        ("model=ensemble model.members=[{name:knn,k:0}]", "model.k=0 must be"),
+        ("model=ensemble model.members=[{name:knn,kk:1}]", "no key 'model.kk'"),
+        ("model._target_=no_module.Mine", "cannot be imported"),
+        ("trainer.max_epoch=3", "Did you mean 'max_epochs'?"),
+        ("trainer.max_epochs=many", "trainer.max_epochs=many must be"),
+        ("trainer.max_steps=-5", "Lightning refuses this"),
+        ("trainer.precision=64", "would change the weights"),
+        ("trainer.devices=2", "several devices"),
+        ("trainer.strategy=ddp", "several devices"),
+        ("callbacks.early_stopping.patience=1", "callbacks=early_stopping"),
+        ("callbacks=early_stopping callbacks.early_stopping.patiense=1", "Did you mean 'patience'?"),
+        ("callbacks=early_stopping callbacks.early_stopping.monitor=calibration/score", "no longer keeps"),
+        ("data=toy digit=3", "digit would have no effect"),
+        ("model=vae model.scaling=robust", "model.scaling would have no effect"),
+        ("model=deep_svdd model.nu=0.3", "model.nu would have no effect"),
+        ("model=knn features=resnet18 features.blocks=[1]", "features.blocks would have no effect"),
+        ("model.photo=knn", "model.grey decides"),
+        ("ckpt_path=last", "needs callbacks=model_checkpoint"),
+        ("objective=false_anomaly_rate", "never tuned"),
+        ("-m hydra/sweeper=optuna seed=0,1 data.development=false", "test set"),
+        ("-m model=vae model.lr=interval(0.1,1)", "hydra/sweeper=optuna"),
+        ("out=a hydra.run.dir=b", "Give only one"),
     ],
 )
 def test_a_typo_is_refused_in_one_line(arguments, message, cli, tmp_path):
@@ -114,60 +146,6 @@ def test_the_development_split_never_touches_the_test_set(cli):
 def test_files_of_the_user_are_not_overwritten(name, cli):
     Path(name).write_text("mine: true")
     assert cli("train", *QUICK, "out=.")[0] == 1 and Path(name).read_text() == "mine: true"
-
-
-def wandb_records(folder):
-    (run,) = Path(folder).glob("wandb/offline-run-*")
-    wandb.teardown()  # as at the end of a process: its service writes in the background
-    return run, b"".join(path.read_bytes() for path in run.rglob("*") if path.is_file())
-
-
-def wandb_summary(run):
-    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--summary", "--json", run]
-    return subprocess.check_output(command, text=True)
-
-
-def test_each_job_has_its_own_wandb_run(cli, monkeypatch):
-    monkeypatch.delenv("WANDB_MODE")
-    monkeypatch.delenv("WANDB_API_KEY", raising=False)
-    monkeypatch.setenv("NETRC", os.devnull)
-    monkeypatch.setenv("WANDB_BASE_URL", "http://127.0.0.1:9")
-    code, printed = cli("train", "-m", *QUICK, "seed=0,1", "hydra.launcher.n_jobs=1", "out=sweep")
-    assert code == 0 and "wandb sync sweep/*/wandb/offline-run-*" in printed
-    groups = set()
-    for folder in Path("sweep").glob("vae-*"):
-        run, records = wandb_records(folder)
-        summary = wandb_summary(run)
-        assert (
-            str(json.loads((folder / "metrics.json").read_text())["auroc"])[:8] in summary and "train/loss" in summary
-        )
-        assert b"kl_weight" in records and folder.name.encode() in records
-        drawn = [json.loads(path.read_text())["layout"] for path in run.rglob("*.plotly.json")]
-        assert len(drawn) == 4 and any("anomaly: 8" in str(layout) for layout in drawn)
-        assert len(json.loads(next(run.rglob("*.table.json")).read_text())["data"]) == 10
-        groups.add(records[records.index(b"sweep-") :][:14])
-    assert len(groups) == 1
-
-
-def test_the_users_names_reach_wandb_only_when_shared(cli):
-    rows = (
-        readings(200)
-        .rename(columns={"vibration": "MARKER_column"})
-        .assign(MARKER_label=["MARKER_ok"] * 190 + ["MARKER_bad"] * 10)
-    )
-    rows.assign(MARKER_id=range(200)).to_csv("MARKER.csv", index=False)
-    for part in ("train/MARKER_a", "test/MARKER_a", "test/MARKER_b"):
-        write_photos(Path("MARKER_photos", part), range(30), size=16)
-    table = ["data=table", "data.path=MARKER.csv", "data.label=MARKER_label", "data.normal=MARKER_ok"]
-    process = spawn("train.py", *table, "out=table")  # a new process, so that its real command line has the marker
-    assert "MARKER_id" in process.communicate()[0] and process.returncode == 0
-    cli("train", "data=classes", "data.path=MARKER_photos", "digit=MARKER_a", "model=knn", "features=raw", "out=photos")
-    cli("evaluate", "run=table", "input=MARKER.csv", "logger=wandb", "out=scored")
-    for folder in ("table", "photos", "scored"):
-        records = wandb_records(folder)[1]
-        assert b"false_anomaly_rate" in records and b"MARKER" not in records
-    cli("train", *table, "logger.share_data=true", "out=shared")
-    assert b"MARKER_bad" in wandb_records("shared")[1]
 
 
 def test_the_toy_experiment_draws_the_posters_figure(cli):

@@ -6,15 +6,13 @@ import sys
 import numpy as np
 import pytest
 import torch
+from conftest import curve, quick_keys
 
 import anodetect
 from anodetect import AnodetectError
-from anodetect.callbacks import evaluate
-from anodetect.config.compose import compose_for_api, defaults
-from anodetect.data.datamodule import DataModule
-from anodetect.data.inputs import source_of
+from anodetect.config.compose import defaults
 from anodetect.detectors import registered
-from anodetect.model.fitting import fit_and_calibrate
+from anodetect.model.evaluation import evaluate
 from anodetect.runs.samples import write_samples
 
 CASES = [
@@ -23,12 +21,6 @@ CASES = [
     for kind in ("grey", "colour", "table")
     if kind in defaults(model=name)["model"].get("default_features", [kind])
 ]
-QUICK = {"steps": 60, "batch_size": 16, "search_steps": 2, "trees": 20}
-
-
-def curve(n, rng):
-    t = rng.uniform(-1, 1, (n, 1))
-    return np.hstack([t, t**2, 100 * np.sin(3 * t), 0.01 * t, np.ones_like(t)]) * (1 + 0.02 * rng.normal(size=(n, 5)))
 
 
 def samples_of(kind, digits):
@@ -44,7 +36,7 @@ def samples_of(kind, digits):
 
 def settings(name, kind, weights):
     model = defaults(model=name)["model"]
-    overrides = {f"model.{key}": value for key, value in QUICK.items() if key in model}
+    overrides = {f"model.{key}": value for key, value in quick_keys(name).items()}
     if model.get("takes") == "patches":
         small = {"features.weights": weights("resnet18"), "features.size": 32, "features.blocks": [1, 2]}
         return "resnet18", overrides | small
@@ -54,11 +46,11 @@ def settings(name, kind, weights):
 
 def fitted(name, kind, weights, normal):
     features, overrides = settings(name, kind, weights)
-    config = compose_for_api(name, features, overrides)
-    source = source_of(normal, 224)
-    source.groups = np.arange(len(source))
-    data = DataModule(source, config, torch.device("cpu"))
-    return fit_and_calibrate(data, config), data
+    groups = np.arange(len(normal))
+    model = anodetect.fit(normal, name, features=features, overrides=overrides, groups=groups)
+    data = anodetect.DataModule.of(normal, groups=groups)
+    data.source.conform(model.scorer.form)
+    return model, data.splits
 
 
 @pytest.fixture(scope="module", params=CASES, ids="-".join)

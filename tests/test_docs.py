@@ -46,8 +46,7 @@ def test_the_readmes_commands(cli, small_mnist, monkeypatch, tmp_path):
     readings(100).to_csv("normal_rows.csv", index=False)
     served, ran = [], []
     monkeypatch.setattr("streamlit.web.cli.main", served.append)  # test_explorer.py starts the real one
-    monkeypatch.setattr("anodetect.detectors.base.Batches.__len__", lambda self: min(self.steps, 2))
-    monkeypatch.setattr("anodetect.detectors.base.Batches.__iter__", lambda self: iter([self.z[:16]] * len(self)))
+    monkeypatch.setattr("anodetect.detectors.base.Schedule.steps_for", lambda self, samples: 2)
     queue = commands("".join(blocks("README.md", "bash")))
     for program, *arguments in queue:
         if program == "make":

@@ -55,7 +55,7 @@ def test_parallel_first_runs_download_once(name, dataset, server, monkeypatch, d
     )
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(download.torchvision_files, [name] * 3))
-    assert sorted(server.requests) == sorted([*server.files] * 2)  # torchvision first looks for a redirect
+    assert sorted(server.requests) == sorted(server.files)
     source = sets.images(name, list("abcdefghij"))
     assert np.array_equal(source.images[10:, 0], images) and "".join(source.classes[source.in_test]) == "abcdefghij"
 
@@ -112,3 +112,20 @@ def test_without_network_and_files_the_way_out_is_named(sweep, cli, monkeypatch,
     code, printed = cli("train", *sweep)
     assert code == 1 and "MNIST/raw is missing" in printed and "data=mnist_sample" in printed
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_download_that_breaks_off_is_resumed(ranges, letter, monkeypatch):
+    """A server that cannot resume sends ever more of the whole file."""
+    asked = []
+
+    def do_get(handler):
+        asked.append(start := int(handler.headers.get("Range", "bytes=0-")[6:-1]) if ranges else 0)
+        handler.send_response(403 if "anodetect" not in handler.headers["User-Agent"] else 206 if start else 200)
+        handler.send_header("Content-Length", str(len(TABLE) - start))
+        handler.end_headers()
+        handler.wfile.write(TABLE[start:][: 150 * (1 if ranges else len(asked))])
+
+    monkeypatch.setattr(letter.RequestHandlerClass, "do_GET", do_get)
+    assert download.goldstein_file("letter").read_bytes() == TABLE
+    assert asked == [start * ranges for start in range(0, len(TABLE), 150)]

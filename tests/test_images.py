@@ -9,7 +9,6 @@ from PIL import Image, ImageEnhance
 
 import anodetect
 from anodetect import AnodetectError
-from anodetect.config.compose import defaults
 from anodetect.data.datamodule import DataModule
 from anodetect.data.images.folder import ImageFiles
 from anodetect.data.images.pixels import read_image
@@ -215,5 +214,7 @@ def test_predicted_strata_even_out_the_rate(digits, tmp_path):
 def test_runs_of_one_writer_stay_on_one_side():
     source = source_of(np.random.default_rng(0).random((1000, 4, 4)), 224)
     source.run_length = 50
-    data = DataModule(source, defaults(), torch.device("cpu"))
+    data = DataModule()
+    data.source = source
+    data = data.splits
     assert len(data.calibration) == 200 and not set(data.calibration.indices // 50) & set(data.train.indices // 50)

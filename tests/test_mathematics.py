@@ -1,5 +1,7 @@
 """Each method against its definition, or against scikit-learn."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,27 +9,29 @@ from sklearn import covariance, ensemble, neighbors, svm
 from sklearn.metrics import roc_auc_score
 
 import anodetect
-from anodetect.config.compose import compose_for_api
-from anodetect.config.resolve import detector_spec
-from anodetect.detectors import build
+from anodetect.data.source import Samples
+from anodetect.detectors import registered
 from anodetect.detectors.drocc import onto_annulus
 from anodetect.detectors.hull import hull_distance
 from anodetect.detectors.neighbours import Bank
 from anodetect.detectors.nl_invs import count_invariants
 from anodetect.detectors.vpn import VolumePreservingNetwork
-from anodetect.trainer import Curves
+from anodetect.trainer import trainer_on
 
 RNG = np.random.default_rng(0)
 MIXING = RNG.normal(size=(6, 6))
 TRAIN, TEST = (RNG.normal(size=(n, 6)).dot(MIXING).astype(np.float32) * scale for n, scale in ((400, 1), (50, 1.5)))
 
 
-@torch.no_grad()
 def learned(name, z=TRAIN, **keys):
+    """Fitted on exactly these rows, as they are."""
     torch.manual_seed(0)
-    config = compose_for_api(name, None, {f"model.{key}": value for key, value in keys.items()})
-    detector = build(detector_spec(config, "table"), z.shape[1:])
-    detector.learn(torch.tensor(z), Curves(torch.device("cpu"), None).train)
+    data = anodetect.DataModule.of(z, columns=[str(i) for i in range(z.shape[1])])
+    train, form = Samples(data.source, np.arange(len(z))), data.source.as_given(data.splits.form)
+    data.splits = replace(data.splits, train=train, is_validation=np.zeros(len(z), bool), form=form)
+    detector = registered()[name].load()(scaling="none", **keys)
+    with trainer_on(torch.device("cpu"), [], limit_val_batches=0) as trainer:
+        trainer.fit(detector, data)
     return detector.requires_grad_(False)
 
 
@@ -147,7 +151,7 @@ def test_drocc_ascends_to_more_convincing_negatives():
     detector = learned("drocc", steps=40)
     x = detector.standard(torch.tensor(TRAIN))
     climbed = detector.adversaries(x)
-    detector.ascent_steps = 0
+    detector.config = detector.config.model_copy(update={"ascent_steps": 0})
     assert detector.network(climbed).mean() < detector.network(detector.adversaries(x)).mean()
     lengths = (climbed - x).norm(dim=1) / detector.radius
     assert lengths.min() > 0.999 and lengths.max() < 2.001

@@ -22,9 +22,9 @@ HERE = ["logger=none", "hydra.launcher.n_jobs=1", "out=sweep"]
 )
 def test_experiments_have_the_papers_runs(arguments, jobs, monkeypatch):
     monkeypatch.setattr("sys.argv", ["train.py", "-m", *f"experiment={arguments}".split()])
-    plan = make_plan(Arguments())
-    assert len({plan.folder(config) for config in plan.jobs}) == jobs
-    for config in plan.jobs:
+    plan = make_plan(Arguments("train"))
+    assert len({job.folder for job in plan.jobs}) == jobs
+    for config in (job.config for job in plan.jobs):
         data, model = config["data"], config["model"]
         theirs = published(
             data["source"], config["setting"] if data.get("setting") else "", model.get("label") or model["name"]
@@ -61,7 +61,7 @@ def test_runs_with_other_settings_are_not_averaged_or_mixed_in(cli):
 
 def test_a_narrowed_experiment_launches_each_job_once(cli, monkeypatch):
     launched = []
-    monkeypatch.setattr("anodetect.cli.sweep.run_job", lambda plan, number: launched.append(number))
+    monkeypatch.setattr("anodetect.cli.job.train_job", lambda *_, job, **record: launched.append(job))
     cli("train", "experiment=paper", "data=mnist_sample", "model=vae,drocc", "digit=3", "model.steps=1", *HERE)
     assert launched == [0, 1, 2, 3]
 
@@ -123,9 +123,9 @@ def test_the_sweep_outlives_a_killed_worker(tmp_path):
 
 def test_gpu_slots_fill_evenly_and_a_freed_one_is_taken_next(tmp_path):
     jobs = [ExitStack() for _ in range(7)]
-    assert [job.enter_context(devices.gpu_slot(3, 2, tmp_path)) for job in jobs[:6]] == [0, 1, 2, 0, 1, 2]
+    assert [job.enter_context(devices.gpu_slot([0, 1, 2], 2, tmp_path)) for job in jobs[:6]] == [0, 1, 2, 0, 1, 2]
     jobs[4].close()
-    assert jobs[6].enter_context(devices.gpu_slot(3, 2, tmp_path)) == 1
+    assert jobs[6].enter_context(devices.gpu_slot([0, 1, 2], 2, tmp_path)) == 1
     for job in jobs:
         job.close()
 
@@ -137,4 +137,4 @@ def test_a_sweep_uses_the_whole_machine(gpus, accelerator, jobs, monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
     monkeypatch.setattr("torch.cuda.is_available", lambda: gpus > 0)
     monkeypatch.setattr(devices, "cpu_count", lambda: 16)
-    assert devices.parallel_jobs({"accelerator": accelerator, "jobs_per_gpu": 4}) == jobs
+    assert devices.parallel_jobs({"accelerator": accelerator, "devices": 1, "jobs_per_gpu": 4}) == jobs

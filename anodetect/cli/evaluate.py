@@ -4,76 +4,105 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from anodetect.cli.arguments import Arguments, output_folder, parse, reporting_errors
+from omegaconf import DictConfig
+
+from anodetect.cli.arguments import Arguments
+from anodetect.cli.failures import reporting_errors
 from anodetect.cli.plan import content_of
-from anodetect.config.compose import compose, plain
-from anodetect.config.rules import check_values
+from anodetect.config.compose import compose, quoted, resolved
+from anodetect.config.keys import DEVICE_KEYS, Evaluate, check_command, validate
 from anodetect.console import log
 from anodetect.errors import AnodetectError
 from anodetect.files import existing
-from anodetect.runs.folder import RunFolder, such_as
+from anodetect.runs.folder import RunFolder, is_evaluation, such_as
 
 
 def main() -> None:
     with reporting_errors():
-        arguments = Arguments()
+        arguments, cwd = Arguments("evaluate"), Path.cwd()
         if arguments.only_shows:
-            return arguments.run_hydra("evaluate", lambda config: None, arguments.overrides)
-        if any(parse(argument).is_sweep_override() for argument in arguments.overrides) or arguments.multirun:
+            return arguments.run_hydra(lambda config: None, arguments.lines)
+        if any(override.is_sweep_override() for override in arguments.overrides.values()) or arguments.multirun:
             raise AnodetectError("An evaluation takes one value for each key, and no -m.")
-        config = _checked(plain(compose("evaluate", arguments.overrides)))
-        folder = RunFolder(output_folder(config["out"]))
-        if config["input"] and folder.path.resolve().is_relative_to(config["input"]):
-            raise AnodetectError(f"out={folder.path} lies inside the input, where its files would be scored next time.")
+        config = _checked(composed := compose("evaluate", arguments.lines), cwd)
+        out = arguments.out(composed, is_sweep=False)
+        folder = RunFolder(out.absolute())
+        if config["input"]:
+            folder.require_apart_from(Path(config["input"]), "input")
         run = Path(config["run"])
         content = f"{content_of(str(run / 'model.ckpt' if run.is_dir() else run))} {content_of(config['input'])}"
-        try:
-            with folder.claimed(config, content) as needed:
+        RunFolder(out).require_free_for(config, content)
+
+        @reporting_errors()  # before Hydra would add its own lines
+        def task(composed: DictConfig) -> None:
+            with folder.claimed(config := _checked(composed, cwd), content) as needed:
                 if needed:
-                    folder.finish(_evaluate(config, folder.path))
+                    _evaluate(config, folder)
                 else:
-                    log.info(f"{folder.path} holds this evaluation already.")
+                    log.info(f"{out} holds this evaluation already.")
+
+        try:
+            folder.create()
+            arguments.run_hydra(
+                task, [*arguments.lines, f"out={quoted(str(out))}", f"hydra.run.dir={quoted(str(folder.path))}"]
+            )
         finally:
             folder.remove_if_empty()
 
         from anodetect.cli.results import announce
 
-        sys.exit(announce(folder.path, config["report"]))
+        sys.exit(announce(out, config["report"]))
 
 
-def _checked(config: dict[str, Any]) -> dict[str, Any]:
+def _checked(composed: DictConfig, cwd: Path) -> dict[str, Any]:
+    check_command(Evaluate, config := resolved(composed))
     if config["run"] is None:
         raise AnodetectError("Name the trained run: run=FOLDER, or run=FILE with input=PATH.")
-    check_values({key: value for key, value in config.items() if value is not None})
+    idle = [
+        f"trainer.{key}" for key, value in config["trainer"].items() if value is not None and key not in DEVICE_KEYS
+    ]
+    for key in idle + [
+        f"model.{key}" for key in config["model"] if key != "_target_" and not config["model"]["_target_"]
+    ]:
+        raise AnodetectError(f"{key} would have no effect on an evaluation. Leave it out.")
     for key in ("run", "input"):
         if config[key] is not None:
-            config[key] = str(existing(str(config[key]), key).resolve())
+            config[key] = str(existing(str(config[key]), key, cwd).resolve())
     if (run := Path(config["run"])).is_dir() and not (run / "model.ckpt").exists():
+        if RunFolder(run).finished and not is_evaluation(RunFolder(run).config()):
+            raise AnodetectError(f"{run} has lost its model.ckpt. Run its training command again, with the same out.")
         raise AnodetectError(f"{run} holds no model.ckpt. Give the folder of one finished training run{such_as(run)}.")
     return config
 
 
-def _evaluate(config: dict[str, Any], out: Path) -> dict[str, Any]:
-    from anodetect.callbacks import evaluate
+def _evaluate(config: dict[str, Any], folder: RunFolder) -> None:
     from anodetect.cli.devices import job_device
     from anodetect.cli.tracking import tracking
+    from anodetect.detectors.factory import to_load_into
+    from anodetect.devices import described
     from anodetect.model.calibrated import checkpoint_file, load
+    from anodetect.model.evaluation import evaluate
     from anodetect.runs.outputs import write_evaluation
     from anodetect.runs.run import Run
     from anodetect.runs.samples import write_samples
 
-    model, run = load(config["run"]), RunFolder(checkpoint_file(config["run"]).parent)
+    model, out = load(config["run"], to_load_into(config["model"])), folder.path
+    run = RunFolder(checkpoint_file(config["run"]).parent)
     guarantee = model.guarantee_for(config["alpha"], config["confidence"], config["fdr"])
+    trained = run.metrics() if run.finished and Path(config["run"]).is_dir() else {}
     with job_device(config["trainer"]) as device:
+        log.info(f"Device: {described(device)}.")
         model.to(device)
         samples = _new_input(model, config["input"]) if config["input"] else _own_test_split(model, run)
         with tracking(config, out, out) as tracker:
             evaluation = evaluate(model, samples, guarantee)
             write_evaluation(out, evaluation, samples.source)
             write_samples(out, model.scorer, samples, evaluation, config)
-            tracker.log_results(Run(out, config, evaluation.metrics))
-    trained = run.metrics() if run.finished and Path(config["run"]).is_dir() else {}
-    return evaluation.metrics | {key: trained.get(key) for key in ("n_train", "fit_seconds")}
+            metrics = evaluation.metrics | {
+                key: trained.get(key) for key in ("n_train", "fit_seconds", "steps", "validation_loss")
+            }
+            folder.finish(metrics | {"device": described(device), "wandb_url": tracker.url})
+            tracker.log_results(Run(out, config, metrics))
 
 
 def _new_input(model: Any, path: str) -> Any:
@@ -85,13 +114,12 @@ def _new_input(model: Any, path: str) -> Any:
 
 
 def _own_test_split(model: Any, run: RunFolder) -> Any:
-    from anodetect.config.rules import validate
     from anodetect.data.inputs import open_source
 
     if not run.finished:
         raise AnodetectError(f"{run.path} is not a finished run, so it has no test split. Give input=PATH.")
     config = run.config()
-    validate(config)
+    validate({key: value for key, value in config.items() if key not in ("record", "resolved")})
     if not run.metrics()["n_test"]:
         raise AnodetectError(f"{run.path} has no test split, as its data was all normal. Give input=PATH.")
     if content_of(path := config["data"].get("path")) != config["record"]["content"]:

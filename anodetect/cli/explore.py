@@ -4,7 +4,7 @@ import argparse
 from importlib.util import find_spec
 from pathlib import Path
 
-from anodetect.cli.arguments import reporting_errors
+from anodetect.cli.failures import reporting_errors
 from anodetect.errors import AnodetectError
 from anodetect.runs.folder import require_folder
 

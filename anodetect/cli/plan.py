@@ -1,21 +1,23 @@
-"""Every job of a command, checked before any of them starts."""
+"""Every job of a command, composed and checked before any of them starts."""
 
-import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import product
+from itertools import islice, product
+from math import prod
 from pathlib import Path
 from typing import Any
 
+from hydra.core.override_parser.types import IntervalSweep, Override
 from hydra.types import RunMode
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 
-from anodetect.cli.arguments import Arguments, command, output_folder, parse
-from anodetect.config.compose import assign, compose, defaults, is_group, plain, unknown_key
-from anodetect.config.resolve import detector_spec
-from anodetect.config.rules import validate
+from anodetect.cli.arguments import Arguments, by_key, command, forced, writing_to
+from anodetect.config.compose import compose, is_group, quoted, resolved
+from anodetect.config.keys import OBJECTIVES, validate
 from anodetect.errors import AnodetectError
 from anodetect.files import existing, files_under, fingerprint, safe_name
+from anodetect.model.checks import idle_keys, require_acting
 from anodetect.runs.folder import RunFolder, swept_value
 
 MOST_JOBS = 10_000
@@ -29,21 +31,20 @@ def content_of(path: str | None) -> str | None:
     return fingerprint(files_under(Path(path)) if Path(path).is_dir() else [Path(path)])
 
 
-def _checked(config: dict[str, Any]) -> dict[str, Any]:
-    """A valid config whose paths no longer depend on the working directory."""
-    known = defaults()
-    for key in config.keys() - known.keys():
-        raise unknown_key(key, known)
-    for key, default in known.items():
-        if isinstance(default, dict) and not isinstance(config.get(key), dict):
-            raise AnodetectError(f"{key} is a group of keys, and cannot be {config.get(key)}. See --help.")
-    validate(config)
-    data = config["data"]
-    if "path" in data:
+def _named(config: dict[str, Any]) -> dict[str, Any]:
+    """A user's class is the name of its model."""
+    if isinstance(model := config.get("model"), dict) and "_target_" in model:
+        model["name"] = str(model["_target_"]).rpartition(".")[2]
+    return config
+
+
+def job_config(composed: DictConfig, cwd: Path) -> dict[str, Any]:
+    """A valid config of plain values, whose data does not depend on the working directory."""
+    validate(config := _named(resolved(composed)))
+    if "path" in (data := config["data"]):
         if data["path"] is None:
             raise AnodetectError(f"data={data['source']} needs data.path, the place of your data.")
-        data["path"] = str(existing(str(data["path"]), "data.path").resolve())
-    detector_spec(config, data["kind"] or "photo")
+        data["path"] = str(existing(str(data["path"]), "data.path", cwd).resolve())
     return config
 
 
@@ -53,84 +54,153 @@ def job_name(config: dict[str, Any], swept: list[str]) -> str:
     parts = [model.get("label") or model["name"], data.get("name") or data["source"]]
     parts += [config["setting"], config["digit"]] if data.get("setting") else []
     parts.append(f"seed{config['seed']}")
-    named = ("model", "data", "data.name", "seed", *(("setting", "digit") if data.get("setting") else ()))
+    named = (
+        "model",
+        "model._target_",
+        "data",
+        "data.name",
+        "seed",
+        *(("setting", "digit") if data.get("setting") else ()),
+    )
     parts += [f"{key.rpartition('.')[2]}_{swept_value(config, key)}" for key in sorted(swept) if key not in named]
     return "-".join(safe_name(str(part)) for part in parts)
 
 
 @dataclass(frozen=True)
+class Job:
+    config: dict[str, Any]
+    folder: RunFolder
+    overrides: list[str]
+
+
+@dataclass(frozen=True)
 class Plan:
     out: Path
-    is_sweep: bool
     swept: list[str]
-    jobs: list[dict[str, Any]]
-    workers: int | None
-    """joblib's `n_jobs`; None for another launcher."""
+    jobs: list[Job]
+    """Of a search, some that try the ends of its ranges."""
+    overrides: list[str]
+    """What Hydra is started with."""
+    is_sweep: bool = False
+    is_search: bool = False
+    is_remote: bool = False
+    """Whether jobs are submitted through submitit."""
 
-    def folder(self, config: dict[str, Any]) -> RunFolder:
-        return RunFolder(self.out / job_name(config, self.swept) if self.is_sweep else self.out)
+
+def _values(axis: Override) -> list[str]:
+    if isinstance(interval := axis.value(), IntervalSweep):
+        return [str(interval.start), str(interval.end)]
+    return list(islice(axis.sweep_string_iterator(), MOST_JOBS + 1))
+
+
+def _points(axes: dict[str, Override], is_search: bool) -> Iterator[list[str]]:
+    """The overrides of each job."""
+    lines = [[f"{axis.get_key_element()}={value}" for value in _values(axis)] for axis in axes.values()]
+    if not all(lines):
+        raise AnodetectError("The sweep is empty: one of its ranges has no values.")
+    if is_search:
+        lines = [
+            own if axis.is_choice_sweep() else [own[0], own[-1]] for own, axis in zip(lines, axes.values(), strict=True)
+        ]
+        return ([own[min(i, len(own) - 1)] for own in lines] for i in range(max(map(len, lines))))
+    if prod(map(len, lines)) > MOST_JOBS:
+        raise AnodetectError(f"The sweep has more than {MOST_JOBS:,} jobs. Split it up.")
+    return map(list, product(*lines))
+
+
+def _require_sweepable(arguments: Arguments, axes: dict[str, Override], is_sweep: bool, is_search: bool) -> None:
+    if axes and not is_sweep:
+        example = command(["-m", *arguments.flags, *arguments.lines])
+        raise AnodetectError(f"{next(iter(axes.values())).input_line} lists several values. To sweep them: {example}")
+    if not is_sweep and any(
+        key.startswith(("hydra/launcher", "hydra/sweeper", "hydra.sweeper")) for key in arguments.overrides
+    ):
+        raise AnodetectError("A launcher or a sweeper only takes sweeps, so this would be one run here. Add -m.")
+    if any(key.startswith("hydra") or key in ("out", "objective") for key in axes) or (is_search and not axes):
+        raise AnodetectError("Sweep over lists and ranges of the job's keys, such as model=vae,knn 'seed=range(5)'.")
+    if not is_search and (endless := [axis for axis in axes.values() if not axis.is_discrete_sweep()]):
+        raise AnodetectError(f"{endless[0].input_line} has no end of values. List some, or add hydra/sweeper=optuna.")
+
+
+def _search_overrides(sweeper: DictConfig, config: dict[str, Any], typed: dict[str, Override]) -> list[str]:
+    """Seeded, so that the same command meets the same trials and finds them finished."""
+    direction = OBJECTIVES[config["objective"]]
+    if not config["data"]["development"]:
+        raise AnodetectError("A search would fit its choice to the test set. Leave data.development out.")
+    if "hydra.sweeper.direction" in typed and typed["hydra.sweeper.direction"].value() != direction:
+        raise AnodetectError(
+            f"objective={config['objective']} is one to {direction}. Leave hydra.sweeper.direction out."
+        )
+    if sweeper.get("search_space") or sweeper.get("custom_search_space"):
+        raise AnodetectError("Give the search space on the command line, or as hydra.sweeper.params.")
+    wanted = {"direction": direction} if "direction" in sweeper else {}
+    wanted |= {"max_failure_rate": "1.0"} if sweeper.get("max_failure_rate") == 0 else {}
+    wanted |= {"sampler.seed": config["seed"]} if OmegaConf.select(sweeper, "sampler.seed", default=0) is None else {}
+    return [f"hydra.sweeper.{key}={value}" for key, value in wanted.items() if f"hydra.sweeper.{key}" not in typed]
+
+
+def _launching(typed: dict[str, Override]) -> DictConfig:
+    """Hydra's own config: the mode, the launcher, the sweeper, and what an experiment sweeps."""
+    shaping = [o for key, o in typed.items() if (o.is_hydra_override() or is_group(key)) and not o.is_sweep_override()]
+    hydra = compose("train", [str(override.input_line) for override in shaping]).hydra
+    if (workers := hydra.launcher.get("n_jobs", 1)) < 1 and workers != -1:
+        raise AnodetectError(f"hydra.launcher.n_jobs={workers} must be at least 1, or -1 for the whole machine.")
+    return hydra
 
 
 def make_plan(arguments: Arguments) -> Plan:
-    typed = {override.get_key_element(): override for override in map(parse, arguments.overrides)}
-    shaping = [str(o.input_line) for o in typed.values() if not o.is_sweep_override() and _shapes(o.key_or_group)]
-    base = compose("train", shaping)
-    is_sweep = arguments.multirun or base.hydra.mode == RunMode.MULTIRUN
-    preset = [parse(f"{key}={value}") for key, value in (base.hydra.sweeper.get("params") or {}).items()]
-    overrides = {override.get_key_element(): override for override in preset if is_sweep} | typed
+    hydra = _launching(arguments.overrides)
+    is_sweep = arguments.multirun or hydra.mode == RunMode.MULTIRUN
+    is_search = is_sweep and hydra.runtime.choices["hydra/sweeper"] not in ("grid", "basic")
+    preset = [f"{key}={value}" for key, value in (hydra.sweeper.get("params") or {}).items()] if is_sweep else []
+    overrides = by_key([*preset, "data.development=true"] if is_search else preset) | arguments.overrides
     axes = {key: override for key, override in overrides.items() if override.is_sweep_override()}
-    if axes and not is_sweep:
-        example = command(["-m", *arguments.flags, *arguments.overrides])
-        raise AnodetectError(f"{next(iter(axes.values())).input_line} lists several values. To sweep them: {example}")
-    if not is_sweep and any(key.startswith("hydra/launcher") for key in typed):
-        raise AnodetectError("A launcher only takes sweeps, so this would run here. Add -m.")
-    workers = base.hydra.launcher.get("n_jobs")
-    if workers is not None and workers < 1 and workers != -1:
-        raise AnodetectError(f"hydra.launcher.n_jobs={workers} must be at least 1, or -1 for the whole machine.")
-    if any(not axis.is_discrete_sweep() or key.startswith("hydra") or key == "out" for key, axis in axes.items()):
-        raise AnodetectError("Sweep over lists and ranges of the job's keys, such as model=vae,knn 'seed=range(5)'.")
+    _require_sweepable(arguments, axes, is_sweep, is_search)
 
-    # Hydra composes slowly, so it does so once for each combination of groups; plain values are assigned.
+    swept = list(axes)
+    OmegaConf.register_new_resolver("job_name", lambda _root_: job_name(_named(resolved(_root_)), swept), replace=True)
     fixed = [str(override.input_line) for key, override in overrides.items() if key not in axes]
-    composed = {key: axis for key, axis in axes.items() if is_group(axis.key_or_group) or key[0] == "+"}
-    assigned = {key: axis for key, axis in axes.items() if key not in composed}
-    jobs: list[dict[str, Any]] = []
-    for options in product(*(axis.sweep_string_iterator() for axis in composed.values())):
-        config = plain(compose("train", [*fixed, *(f"{k}={v}" for k, v in zip(composed, options, strict=True))]))
-        for values in product(*(axis.sweep_iterator() for axis in assigned.values())):
-            job = copy.deepcopy(config)
-            for key, value in zip(assigned, values, strict=True):
-                assign(job, key, OmegaConf.to_container(OmegaConf.create([_plain(value)]))[0])  # type: ignore[index]
-            jobs.append(_checked(job))
-            if len(jobs) > MOST_JOBS:
-                raise AnodetectError(f"The sweep has more than {MOST_JOBS:,} jobs. Split it up.")
-    if not jobs:
-        raise AnodetectError("The sweep is empty: one of its ranges has no values.")
-    plan = Plan(output_folder(jobs[0]["out"]), is_sweep, [a.key_or_group for a in axes.values()], jobs, workers)
-    _require_free(plan)
-    return plan
+    jobs: list[Job] = []
+    for number, point in enumerate(_points(axes, is_search)):
+        composed = compose("train", [*fixed, *point])
+        config = job_config(composed, Path.cwd())
+        if not jobs:
+            out = arguments.out(composed, is_sweep)
+        name = _subdir(composed, number) if is_sweep else ""
+        own = [*fixed, *point, *writing_to(out), f"hydra.sweep.subdir={quoted(name)}"]
+        jobs.append(Job(config, RunFolder(out / name), own))
+    require_acting([idle_keys(job.config) for job in jobs])
+    if not is_sweep:
+        return Plan(out, swept, jobs, jobs[0].overrides)
+
+    # Hydra composes a sweep's own config with the default of each swept group, which may lack the other keys.
+    start = [*map(forced, overrides.values()), *writing_to(out)]
+    if is_search:
+        start += _search_overrides(hydra.sweeper, jobs[0].config, arguments.overrides)
+    else:
+        start.append("hydra/sweeper=grid")
+    return Plan(out, swept, jobs, start, True, is_search, "submitit" in hydra.launcher._target_)
 
 
-def _plain(value: Any) -> Any:
-    return [_plain(item) for item in value] if isinstance(value, list) else getattr(value, "text", value)
+def _subdir(composed: DictConfig, number: int) -> str:
+    with open_dict(composed):
+        composed.hydra.job.num, composed.hydra.job.id = number, str(number)
+    name = str(composed.hydra.sweep.subdir)
+    if name in ("", ".", "..") or Path(name).name != name:
+        raise AnodetectError(f"hydra.sweep.subdir={name} must be the name of one folder, and another for each job.")
+    return name
 
 
-def _shapes(key: str) -> bool:
-    """Whether an override can change how the command is launched."""
-    return key.startswith("hydra") or is_group(key)
-
-
-def _require_free(plan: Plan) -> None:
-    if plan.is_sweep and RunFolder(plan.out).started:
-        raise AnodetectError(f"{plan.out} holds a single run. Choose another out for a sweep.")
+def require_free(plan: Plan) -> None:
+    """Refuse a command that would write over anything but its own unfinished work."""
+    if plan.is_sweep:
+        RunFolder(plan.out).require_free_for_sweep()
     seen = set()
-    for config in plan.jobs:
-        if (folder := plan.folder(config)) in seen:
-            raise AnodetectError(f"The sweep has the job {folder.path.name} twice. Remove the repeated value.")
-        seen.add(folder)
-        path = config["data"].get("path")
-        if path and plan.out.resolve().is_relative_to(path):
-            raise AnodetectError(
-                f"out={plan.out} lies inside data.path, where its files would be read as data. Move it."
-            )
-        folder.require_free_for(config, content_of(path) if folder.finished else None)
+    for job in plan.jobs:
+        if job.folder in seen and not plan.is_search:
+            raise AnodetectError(f"The sweep has the job {job.folder.path.name} twice. Remove the repeated value.")
+        seen.add(job.folder)
+        path = job.config["data"].get("path")
+        for folder in (RunFolder(plan.out), job.folder) if path else ():
+            folder.require_apart_from(Path(path), "data.path")
+        job.folder.require_free_for(job.config, content_of(path) if job.folder.finished else None)

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from anodetect.cli.arguments import reporting_errors
+from anodetect.cli.failures import reporting_errors
 from anodetect.console import log
 from anodetect.errors import AnodetectError, listed
 

@@ -1,61 +1,52 @@
-"""Many jobs through a Hydra launcher. Their folders tell the progress."""
+"""Many jobs through Hydra's sweeper and launcher. Their folders tell the progress."""
 
-import multiprocessing
-import os
-import signal
+import copy
 import sys
 import threading
-import time
-import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from functools import cache
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+import yaml
+from hydra.core.utils import JobReturn, JobStatus
 from joblib.externals.loky.process_executor import TerminatedWorkerError
+from omegaconf import DictConfig, read_write
 
-from anodetect.cli.arguments import explain
-from anodetect.cli.devices import parallel_jobs
-from anodetect.cli.plan import Plan
+from anodetect.cli.arguments import Arguments, command
+from anodetect.cli.failures import OUT_OF_MEMORY, explain
+from anodetect.cli.plan import Job, Plan, require_free
+from anodetect.cli.summary import announce_winner, summarise
+from anodetect.cli.worker import Task
+from anodetect.config.resolve import detector_spec, members_of
 from anodetect.console import log, progress
 from anodetect.data.public.download import fetch_for
 from anodetect.errors import AnodetectError, one_line
-from anodetect.runs.folder import RunFolder
+from anodetect.files import write_text
+from anodetect.runs.folder import RunFolder, subfolders
 
-Launch = Callable[[list[int], list[str]], None]
-"""Runs the jobs with these numbers, given more overrides for the launcher."""
-
-
-@cache
-def _follow_parent() -> None:
-    """A worker leaves Ctrl-C to the main process, and ends with it even after kill -9."""
-    if not multiprocessing.current_process().name.startswith("Loky"):
-        return
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = os.getppid()
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+KILLED = "Its worker was killed twice, perhaps for lack of memory."
 
 
-def run_job(plan: Plan, number: int) -> None:
-    """One job, in a worker. Its output and any failure go to its folder."""
-    _follow_parent()
-    folder = plan.folder(config := plan.jobs[number])
-    folder.path.mkdir(parents=True, exist_ok=True)
-    with (folder.path / "job.log").open("w", 1, "utf-8") as file, redirect_stdout(file), redirect_stderr(file):
-        try:
-            from anodetect.cli.job import train_job
+@dataclass
+class Sweep:
+    plan: Plan
+    failures: dict[RunFolder, str] = field(default_factory=dict)
 
-            train_job(config, folder, plan.out, swept=plan.swept, job=number, jobs=len(plan.jobs))
-        except Exception as error:
-            if (message := explain(error)) is None:
-                traceback.print_exc()
-            folder.fail(message or f"{type(error).__name__}: {one_line(error)} (see job.log)")
+    def fail(self, job: Job, message: str) -> None:
+        self.failures[job.folder] = message
+        with suppress(OSError):
+            job.folder.fail(message)
+
+    @property
+    def unfinished(self) -> list[Job]:
+        return [job for job in self.plan.jobs if job.folder not in self.failures and not job.folder.complete]
+
+
+_current: ContextVar[Sweep] = ContextVar("sweep")
 
 
 @contextmanager
@@ -82,83 +73,130 @@ def _watching(folders: list[RunFolder]) -> Iterator[None]:
             watcher.join()
 
 
-def _fetch_data(jobs: dict[RunFolder, dict[str, Any]]) -> None:
-    """Download once for all. Jobs whose data cannot be had fail now; if that is all of them, so does the command."""
-    failures: dict[tuple[str, str | None], str | None] = {}
-    blocked = {}
-    for folder, config in jobs.items():
-        if (key := (config["data"]["source"], config["data"].get("name"))) not in failures:
-            try:
-                failures[key] = fetch_for(config["data"])  # type: ignore[func-returns-value]
-            except AnodetectError as error:
-                failures[key] = str(error)
-        if failure := failures[key]:
-            blocked[folder] = failure
-    if blocked and len(blocked) == len(jobs) and len(failures) == 1:
-        raise AnodetectError(next(iter(blocked.values())))
-    for folder, failure in blocked.items():
-        folder.fail(failure)
+def _fetch_weights(config: dict[str, Any]) -> None:
+    from anodetect.data.inputs import kind_of
+    from anodetect.features.pretrained import ARCHITECTURES
+    from anodetect.features.weights import weights_file
+
+    model = config["model"]
+    specs = [config] if "_target_" in model else members_of(detector_spec(model, config["features"], kind_of(config)))
+    for features in (spec["features"] for spec in specs if "weights" in spec["features"]):
+        weights_file(ARCHITECTURES.get(features["name"], features["name"]), features["weights"])
 
 
-def _launch_all(plan: Plan, launch: Launch) -> None:
-    """When a worker is killed, joblib stops all. The jobs then in flight are tried again, each alone."""
-    folders, queue = [plan.folder(config) for config in plan.jobs], [(list(range(len(plan.jobs))), False)]
-    for numbers, alone in queue:
-        if not (todo := [i for i in numbers if not folders[i].ended]):
-            continue
-        workers = plan.workers if plan.workers != -1 else min(len(todo), parallel_jobs(plan.jobs[0]["trainer"]))
-        try:  # joblib would run a single worker's job in this process, which must outlive it
-            launch(todo, [] if workers is None else [f"hydra.launcher.n_jobs={2 if alone else workers}"])
-        except TerminatedWorkerError:
-            suspects = [i for i in todo if folders[i].started and not folders[i].finished] or todo[:1]
-            if alone:
-                folders[todo[0]].fail("Its worker was killed twice, perhaps for lack of memory.")
-            else:
-                queue += [([i for i in todo if i not in suspects], False), *(([i], True) for i in suspects)]
-
-
-def run(plan: Plan, launch: Launch) -> int:
-    """Finish whatever the plan's folders lack, summarise them, and return the exit code."""
-    jobs = {plan.folder(config): config for config in plan.jobs}
-    unfinished = {folder: config for folder, config in jobs.items() if not folder.finished}
-    for folder in unfinished:
-        folder.reset_unless_running()
-    _fetch_data(unfinished)
+def _why_unavailable(config: dict[str, Any], with_weights: bool) -> str | None:
     try:
-        with _watching(list(jobs)):
-            _launch_all(plan, launch)
-    finally:
-        code = _summarise(plan, list(jobs))
+        fetch_for(config["data"])
+        if with_weights:
+            _fetch_weights(config)
+    except AnodetectError as error:
+        return str(error)
+    return None
+
+
+def _fetch(jobs: list[Job], with_weights: bool) -> list[tuple[Job, str]]:
+    """Download once for all. Returns the jobs whose files cannot be had; if that is all of them, the command fails."""
+    reasons: dict[str, str | None] = {}
+    blocked = []
+    for job in jobs:
+        needs = str([job.config[group] for group in ("data", *("model", "features") * with_weights)])
+        if needs not in reasons:
+            reasons[needs] = _why_unavailable(job.config, with_weights)
+        if reason := reasons[needs]:
+            blocked.append((job, reason))
+    if blocked and len(set(reasons.values())) == 1:
+        raise AnodetectError(blocked[0][1])
+    return blocked
+
+
+@contextmanager
+def _waiting_for_all() -> Iterator[None]:
+    """submitit's launcher gives up at the first job that ends without a result, while the others still run."""
+    from submitit import Job as Submitted
+
+    results = Submitted.results
+
+    def or_failure(job: Any) -> list[Any]:
+        try:
+            return results(job)
+        except RuntimeError as error:
+            return [JobReturn(status=JobStatus.FAILED, _return_value=error)]
+
+    with patch.object(Submitted, "results", or_failure):
+        yield
+
+
+def run_grid(config: DictConfig, launcher_for: Callable[[DictConfig], Any]) -> None:
+    """The work of the sweeper. Jobs that run out of memory, or whose worker is killed, are tried again, each alone."""
+    sweep = _current.get()
+    queue = [(sweep.unfinished, False)]
+    for jobs, alone in queue:
+        if not jobs:
+            continue
+        for job in jobs:
+            job.folder.reset_unless_running()
+        try:
+            returns = launcher_for(_with_workers(config, jobs, alone)).launch([job.overrides for job in jobs], 0)
+        except TerminatedWorkerError:  # joblib has stopped all workers
+            left = [job for job in jobs if not job.folder.complete]
+            suspects = [job for job in left if job.folder.started] or left[:1]
+            if alone:
+                sweep.fail(jobs[0], KILLED)
+            else:
+                queue += [([job for job in left if job not in suspects], False), *(([job], True) for job in suspects)]
+            continue
+        for job, returned in zip(jobs, returns, strict=True):
+            if returned.status != JobStatus.COMPLETED:
+                message = explain(error := returned._return_value) or one_line(error)
+                if message == OUT_OF_MEMORY and not alone:
+                    queue.append(([job], True))
+                else:
+                    sweep.fail(job, message)
+
+
+def _with_workers(config: DictConfig, jobs: list[Job], alone: bool) -> DictConfig:
+    if (workers := config.hydra.launcher.get("n_jobs")) is None:  # not joblib
+        return config
+    from anodetect.cli.devices import parallel_jobs
+
+    with read_write((config := copy.deepcopy(config)).hydra):
+        if alone and workers != 1:
+            config.hydra.launcher.n_jobs = (
+                2  # with one, joblib would run the job in this process, which must outlive it
+            )
+        elif workers == -1:
+            config.hydra.launcher.n_jobs = min(len(jobs), parallel_jobs(jobs[0].config["trainer"]))
+    return config
+
+
+def run(arguments: Arguments, plan: Plan) -> int:
+    """Finish whatever the plan's folders lack, summarise them, and return the exit code."""
+    typed = [argument for argument in sys.argv[1:] if not argument.startswith(("out=", "hydra.sweep.dir="))]
+    sweep, root = Sweep(plan), RunFolder(plan.out)
+    _current.set(sweep)
+    blocked = _fetch(sweep.unfinished, with_weights=plan.is_remote)  # a cluster's nodes often have no network
+    with root.claimed_for_sweep():
+        require_free(plan)  # another sweep may have ended here meanwhile
+        for job in sweep.unfinished:
+            job.folder.reset_unless_running()
+        what = "A search on the development split" if plan.is_search else f"{len(plan.jobs)} runs"
+        log.info(f"{what}. After an interruption, this finishes the rest:\n  {command([*typed, f'out={plan.out}'])}")
+        for job, reason in blocked:
+            sweep.fail(job, reason)
+        write_text(plan.out / "multirun.yaml", yaml.safe_dump({"anodetect": plan.overrides}, allow_unicode=True))
+        names = {} if plan.is_search else {job.folder.path.name: number for number, job in enumerate(plan.jobs)}
+        task = Task(plan.out.absolute(), Path.cwd(), arguments.config_dir, plan.swept, names)
+        try:
+            with (
+                nullcontext() if plan.is_search else _watching([job.folder for job in plan.jobs]),
+                _waiting_for_all() if plan.is_remote else nullcontext(),
+            ):
+                arguments.run_hydra(task, plan.overrides)
+        except ValueError:  # of a sweeper that has no trial to call the best
+            if not plan.is_search or any(folder.complete and not folder.error for folder in subfolders(plan.out)):
+                raise
+        finally:
+            code = summarise(plan, sweep.failures)
+        if plan.is_search:
+            return announce_winner(plan, typed)
     return code
-
-
-def _summarise(plan: Plan, folders: list[RunFolder]) -> int:
-    from anodetect.cli.results import draw, how_to_sync, show
-    from anodetect.files import write_csv
-    from anodetect.report.summary import summary
-    from anodetect.runs.results import read_results
-
-    plan.out.mkdir(parents=True, exist_ok=True)
-    if (results := read_results(plan.out)).runs:
-        write_csv(plan.out / "summary.csv", summary(results))
-        show(results)
-        log.info(f"Every run's figures are in {plan.out / 'summary.csv'}")
-        for figure in sorted(plan.out.glob("*/figure.png"))[:1]:
-            log.info(f"The poster's figure is in {figure}")
-        how_to_sync(plan.out)
-    failed: dict[str, list[str]] = {}
-    unscored = {run.path for run in results.runs if run.metrics["n_unscored"]}
-    for folder in folders:
-        error = results.missing.get(folder.path.name) if folder.ended else None
-        if folder.path in unscored:
-            error = "Some test samples could not be scored: see the error column of scores.csv."
-        if error:
-            failed.setdefault(error, []).append(folder.path.name)
-    for error, names in failed.items():
-        log.error(f"error: {', '.join(names)} failed: {error}")
-    if left := sum(not folder.finished for folder in folders):
-        log.error(
-            f"{left} of {len(folders)} runs are unfinished. The same command with out={plan.out} does only those."
-        )
-    damaged = results.runs and plan.jobs[0]["report"] and draw(results, plan.out)
-    return int(bool(failed or left or damaged))

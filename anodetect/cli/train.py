@@ -1,59 +1,57 @@
 """`python train.py` and `anodetect-train`."""
 
 import sys
+from pathlib import Path
+from typing import Any
 
 from omegaconf import DictConfig
 
-from anodetect.cli.arguments import Arguments, command, quoted, reporting_errors
-from anodetect.cli.plan import Plan, make_plan
-from anodetect.config.compose import add_config_dir
+from anodetect.cli.arguments import Arguments, command
+from anodetect.cli.failures import reporting_errors
+from anodetect.cli.plan import Plan, job_config, make_plan, require_free
 from anodetect.console import log
 from anodetect.data.public.download import fetch_for
+from anodetect.runs.folder import RunFolder
 
 
 def main() -> None:
     with reporting_errors():
-        arguments = Arguments()
+        arguments = Arguments("train")
         if arguments.only_shows:
-            return arguments.run_hydra("train", lambda config: None, arguments.overrides)
-        plan = make_plan(arguments)
-        sys.exit(_sweep(arguments, plan) if plan.is_sweep else _single(plan))
+            return arguments.run_hydra(lambda config: None, arguments.lines)
+        require_free(plan := make_plan(arguments))
+        if not plan.is_sweep:
+            sys.exit(_single(arguments, plan))
+        from anodetect.cli import sweep
+
+        sys.exit(sweep.run(arguments, plan))
 
 
-def _single(plan: Plan) -> int:
-    (config,) = plan.jobs
-    if (folder := plan.folder(config)).finished:
-        log.info(f"{plan.out} holds this run already.")
-    else:
-        fetch_for(config["data"])
+def _single(arguments: Arguments, plan: Plan) -> int:
+    (job,), cwd = plan.jobs, Path.cwd()
+
+    @reporting_errors()  # before Hydra would add its own lines
+    def task(composed: DictConfig) -> Any:
         from anodetect.cli.job import train_job
 
+        config, folder = job_config(composed, cwd), RunFolder(cwd / plan.out)
+        train_job(config, folder, folder.path, cwd)
+        return folder.metrics().get(config["objective"])
+
+    if job.folder.complete:
+        log.info(f"{plan.out} holds this run already.")
+    else:
+        if job.folder.finished:
+            log.warning(f"{plan.out / 'model.ckpt'} is missing or damaged, so this run is done again.")
+        fetch_for(job.config["data"])
         try:
-            train_job(config, folder, plan.out)
+            job.folder.create()
+            arguments.run_hydra(task, plan.overrides)
         finally:
-            folder.remove_if_empty()
+            job.folder.remove_if_empty()
 
     from anodetect.cli.results import announce
 
-    advice = f"To score new data: {command([f'run={plan.out}', 'input=...'], 'evaluate')}"
-    return announce(plan.out, config["report"], advice)
-
-
-def _sweep(arguments: Arguments, plan: Plan) -> int:
-    """The plan has composed every job, so Hydra's launcher is given only the numbers of those that remain."""
-    from anodetect.cli import sweep
-
-    config_dir = arguments.config_dir
-    launching = [o for o in arguments.overrides if o.lstrip("+~").startswith(("hydra", "experiment="))]
-    launching += ["hydra.mode=MULTIRUN", "hydra.sweeper.params=null", f"out={quoted(str(plan.out))}"]
-
-    def task(config: DictConfig) -> None:
-        add_config_dir(config_dir)
-        sweep.run_job(plan, config.job)
-
-    def launch(numbers: list[int], extra: list[str]) -> None:
-        arguments.run_hydra("train", task, [*launching, *extra, f"+job={','.join(map(str, numbers))}"])
-
-    again = command([*(argument for argument in sys.argv[1:] if not argument.startswith("out=")), f"out={plan.out}"])
-    log.info(f"{len(plan.jobs)} runs. If they are interrupted, this finishes the rest:\n  {again}")
-    return sweep.run(plan, launch)
+    own = [f"model._target_={target}"] if (target := job.config["model"].get("_target_")) else []
+    advice = f"To score new data: {command([f'run={plan.out}', *own, 'input=...'], 'evaluate')}"
+    return announce(plan.out, job.config["report"], advice)

@@ -1,4 +1,4 @@
-"""Configs from conf/, composed by Hydra's loader without its global state."""
+"""Configs from conf/, composed by Hydra."""
 
 import copy
 import re
@@ -6,55 +6,89 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
-from hydra.core.utils import setup_globals
+import yaml
+from hydra import initialize_config_dir
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.singleton import Singleton
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from anodetect.config.rules import validate
+from anodetect.config.keys import validate
+from anodetect.config.schema import plain
 from anodetect.errors import AnodetectError, choices, one_line
 from anodetect.files import project_file
 
 CONF = project_file("conf")
+EXTRAS = {"submitit": "slurm", "optuna": "optuna"}
+_config_dirs: list[str] = []
 
 
 @cache
-def loader() -> ConfigLoaderImpl:
-    setup_globals()
-    return ConfigLoaderImpl(create_config_search_path(str(CONF)))
+def loader() -> ConfigLoader:
+    """Hydra's loader for conf/. The caller may be a Hydra application itself, so its state is put back."""
+    theirs = Singleton.get_state() if GlobalHydra.instance().is_initialized() else None
+    GlobalHydra.instance().clear()
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        own = GlobalHydra.instance().config_loader()
+    if theirs:
+        Singleton.set_state(theirs)
+    return own
 
 
-@cache
 def add_config_dir(folder: str | None) -> None:
-    if folder is None:
-        return
-    if not Path(folder).is_dir():
-        raise AnodetectError(f"The config folder {folder} is not a folder. Check the path.")
-    search_path = loader().get_search_path()
-    search_path.prepend("command-line", f"file://{Path(folder).absolute()}", SearchPathQuery(provider="schema"))
-    loader().repository.initialize_sources(search_path)
+    if folder is not None and (address := quoted(f"file://{Path(folder).absolute()}")) not in _config_dirs:
+        if not Path(folder).is_dir():
+            raise AnodetectError(f"The config folder {folder} is not a folder. Check the path.")
+        _config_dirs.append(address)
+
+
+def quoted(text: str) -> str:
+    """As the value of an override that Hydra takes letter by letter, even `${...}`."""
+    escaped = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    return QuotedString(escaped, Quote.double).with_quotes()
 
 
 def is_group(key: str) -> bool:
-    return loader().repository.group_exists(key)
+    return (CONF / key).is_dir() or key in ("hydra/launcher", "hydra/sweeper")
 
 
-def compose(name: str, overrides: list[str]) -> DictConfig:
+@cache
+def _shipped(group: str, name: str) -> dict[str, Any]:
+    file = CONF / group / f"{name}.yaml"
+    return yaml.safe_load(file.read_text(encoding="utf-8")) if file.is_file() else {}
+
+
+def shipped(group: str, name: str) -> dict[str, Any]:
+    """The keys in one file of conf/, or none if there is no such file."""
+    return copy.deepcopy(_shipped(group, name))
+
+
+def offer_backbone(name: str) -> None:
+    """Let `features=NAME` stand for timm's network of that name. An option in a file comes first."""
+    if re.fullmatch(r"[\w.-]+", name) and not shipped("features", name):
+        ConfigStore.instance().store(name, shipped("features", "timm") | {"name": name}, "features")
+
+
+def compose(name: str, overrides: list[str], mode: RunMode = RunMode.RUN) -> DictConfig:
+    search_path = [f"hydra.searchpath=[{','.join(_config_dirs)}]"] if _config_dirs else []
     try:
-        return loader().load_configuration(name, overrides, RunMode.RUN)
+        return loader().load_configuration(name, [*search_path, *overrides], mode)
     except MissingConfigException as error:
-        group, _, option = str(error.missing_cfg_file).partition("/")
-        known = error.options or loader().get_group_options(group)
-        advice = " It needs the extra: pip install '.[slurm]'." if "submitit" in option else ""
-        raise AnodetectError(f"There is no {group} {option!r}. {choices(option, known)}{advice}") from None
+        group, _, option = str(error.missing_cfg_file).rpartition("/")
+        known = error.options or loader().get_group_options(group := group.partition("/")[0])
+        advice = [f"It needs the extra: pip install '.[{extra}]'." for word, extra in EXTRAS.items() if word in option]
+        raise AnodetectError(
+            " ".join([f"There is no {group} {option!r}.", *(advice or [choices(option, known)])])
+        ) from None
     except (HydraException, OmegaConfBaseException, ValueError) as error:
         if unknown := re.search(r"Could not override '([^']+)'", str(error)):
             groups = [override for override in overrides if is_group(override.partition("=")[0])]
-            raise unknown_key(unknown[1], plain(compose(name, groups)) if groups != overrides else {}) from None
+            raise unknown_key(unknown[1], resolved(compose(name, groups)) if groups != overrides else {}) from None
         raise AnodetectError(f"{one_line(error.__cause__ or error)} (in: {' '.join(overrides)})") from None
 
 
@@ -74,50 +108,65 @@ def unknown_key(key: str, config: dict[str, Any]) -> AnodetectError:
     return AnodetectError(f"There is no key {key!r} with {group}={name}. {advice}")
 
 
-def plain(config: DictConfig) -> dict[str, Any]:
-    """The job's part of a config, resolved into plain values."""
+def resolved(config: DictConfig) -> dict[str, Any]:
+    """The job's part of a config, as plain values."""
     try:
         job: Any = OmegaConf.to_container(
-            OmegaConf.masked_copy(config, [str(k) for k in config if k != "hydra"]), resolve=True
+            OmegaConf.masked_copy(config, [str(k) for k in config if k != "hydra"]), resolve=True, throw_on_missing=True
         )
     except OmegaConfBaseException as error:
         raise AnodetectError(one_line(error)) from None
     return job
 
 
+def is_open(key: str, own_model: bool) -> bool:
+    """Whether a key is an argument of a class that conf/ cannot list: Lightning's, or the user's."""
+    return key.startswith(("trainer.", "callbacks.")) or (own_model and key.startswith("model."))
+
+
 def assign(config: dict[str, Any], key: str, value: Any) -> None:
-    """Set a dotted key that must exist."""
+    """Set a dotted key, which must exist unless it is open."""
     *parents, leaf = key.split(".")
-    node = config
+    node, may_add = config, is_open(key, "_target_" in config["model"])
     for parent in parents:
-        node = node.get(parent) if isinstance(node, dict) else None  # type: ignore[assignment]
-    if not isinstance(node, dict) or leaf not in node:
+        node = node.setdefault(parent, {}) if may_add else node.get(parent)  # type: ignore[assignment]
+        if not isinstance(node, dict):
+            raise unknown_key(key, config)
+    if leaf not in node and not may_add:
         raise unknown_key(key, config)
-    node[leaf] = value
+    node[leaf] = plain(value)
 
 
 @cache
 def _defaults(*overrides: str) -> dict[str, Any]:
-    return plain(compose("train", list(overrides)))
+    return resolved(compose("train", list(overrides)))
 
 
-def defaults(**groups: str | None) -> dict[str, Any]:
+def defaults(**groups: Any) -> dict[str, Any]:
     """The training config with these options chosen."""
+    overrides = []
     for group, option in groups.items():
-        if option is not None and not re.fullmatch(r"[\w/-]+", str(option), re.ASCII):
-            raise AnodetectError(
-                f"There is no {group} {option!r}. {choices(option, loader().get_group_options(group))}"
-            )
-    return copy.deepcopy(_defaults(*(f"{group}={option}" for group, option in groups.items() if option is not None)))
+        names = option if isinstance(option, list) else [] if option is None else [option]
+        for name in names:
+            if not re.fullmatch(r"[\w./-]+", str(name), re.ASCII):
+                raise AnodetectError(
+                    f"There is no {group} {name!r}. {choices(name, loader().get_group_options(group))}"
+                )
+            if group == "features":
+                offer_backbone(name)
+        overrides += [f"{group}={names if isinstance(option, list) else option}"] if names else []
+    return copy.deepcopy(_defaults(*overrides))
 
 
 def default_alpha() -> float:
-    return float(OmegaConf.load(CONF / "train.yaml")["alpha"])  # type: ignore[index]
+    return float(shipped("", "train")["alpha"])
 
 
-def compose_for_api(model: str | None, features: str | None, values: dict[str, Any]) -> dict[str, Any]:
-    config = defaults(model=model, features=features, data="folder")
+def configured(values: dict[str, Any], **groups: Any) -> dict[str, Any]:
+    """The training config for callers in Python: options of groups, and values of dotted keys. None means unset."""
+    config = defaults(**groups)
     for key, value in values.items():
-        assign(config, key, value)
+        if value is not None:
+            assign(config, key, value)
     validate(config)
     return config

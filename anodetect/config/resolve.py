@@ -1,76 +1,96 @@
 """From `auto` and default features to one concrete detector for a kind of data."""
 
-from typing import Any
+from typing import Any, Literal
 
 from anodetect.config.compose import assign, defaults
-from anodetect.config.rules import check_values
+from anodetect.config.schema import Name, Schema, checked
 from anodetect.errors import AnodetectError
 
 KINDS = {"grey": "small grey images", "colour": "small colour images", "photo": "photos", "table": "tables"}
-NOT_ARGUMENTS = ("label", "takes", "default_features")
+Choice = str | dict[str, Any]
+"""An option of a config group: its name, or a mapping of `name` and changed keys."""
 
 
-def _with(group: str, choice: str | dict[str, Any]) -> dict[str, Any]:
-    """An option of a config group, given as its name or as a mapping of `name` and changed keys."""
+class Option(Schema):
+    """The keys of a model's config that are not arguments of its class."""
+
+    label: Name | None = None
+    takes: Literal["anything", "pixels", "patches"] = "anything"
+    default_features: dict[Literal["grey", "colour", "photo", "table"], Choice] = dict.fromkeys(KINDS, "raw")  # type: ignore[arg-type]
+
+
+class Auto(Schema):
+    name: str
+    label: Name | None = None
+    grey: Choice
+    colour: Choice
+    photo: Choice
+    table: Choice
+    pixels: Choice
+
+
+def option(group: str, choice: Choice) -> dict[str, Any]:
     changes = dict(choice) if isinstance(choice, dict) else {"name": choice}
     config = defaults(**{group: changes.pop("name", "")})
     for key, value in changes.items():
         assign(config, f"{group}.{key}", value)
-    check_values(config)
     return config[group]
 
 
+def arguments_in(model: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in model.items() if key not in ("name", "_target_", *Option.model_fields)}
+
+
 def _features(model: dict[str, Any], chosen: dict[str, Any], kind: str) -> dict[str, Any]:
-    name = model["name"]
-    if kind not in model["default_features"]:
+    name, own = model["name"], checked(Option, {k: v for k, v in model.items() if k in Option.model_fields}, "model.")
+    if kind not in own.default_features:
         raise AnodetectError(f"model={name} does not work on {KINDS[kind]}. Use model=auto or another model.")
-    features = _with("features", model["default_features"][kind]) if chosen["name"] == "auto" else dict(chosen)
+    features = option("features", own.default_features[kind]) if chosen["name"] == "auto" else dict(chosen)  # type: ignore[index]
     if kind == "table" and features["name"] != "raw":
         raise AnodetectError(f"features={features['name']} needs images, not a table. Use features=raw.")
-    if model["takes"] == "pixels" and features["name"] != "raw":
+    if own.takes == "pixels" and features["name"] != "raw":
         raise AnodetectError(f"model={name} works on pixels, not on features={features['name']}. Use features=raw.")
     if "blocks" in features:
-        if model["takes"] != "patches":
+        if own.takes != "patches":
             features["blocks"] = None
-    elif model["takes"] == "patches":
+    elif own.takes == "patches":
         raise AnodetectError(f"model={name} needs a pretrained network: use features=dinov2 or features=resnet18.")
     return features
 
 
-def _spec(model: dict[str, Any], features: dict[str, Any], kind: str) -> dict[str, Any]:
-    if model["name"] == "auto":
-        choice = model[kind]
-        if kind != "table" and features["name"] == "raw":
-            choice = model["pixels"]
-        elif features["name"] == "gradients":
-            choice = model["grey"]
-        return _spec(_with("model", choice), features, kind)
-    spec = {key: value for key, value in model.items() if key not in NOT_ARGUMENTS}
-    if "members" in model:
-        members = [_spec(_with("model", member), features, kind) for member in model["members"]]
-        return spec | {"members": members}
-    return spec | {"features": _features(model, features, kind)}
+def auto_key(features: str, kind: str) -> str:
+    """The key of `model=auto` that decides."""
+    return "pixels" if features == "raw" and kind != "table" else "grey" if features == "gradients" else kind
 
 
-def detector_spec(config: dict[str, Any], kind: str) -> dict[str, Any]:
+def detector_spec(model: dict[str, Any], features: dict[str, Any], kind: str) -> dict[str, Any]:
     """The name and plain arguments of the detector and its features. A pairing that makes no sense is refused."""
-    return _spec(config["model"], config["features"], kind)
+    if features["name"] == "auto" and (others := features.keys() - {"name"}):
+        raise AnodetectError(f"There is no key 'features.{min(others)}' with features=auto. Name the features too.")
+    if model["name"] == "auto":
+        choice = getattr(checked(Auto, model, "model."), auto_key(features["name"], kind))
+        return detector_spec(option("model", choice), features, kind)
+    spec = {key: value for key, value in model.items() if key not in Option.model_fields}
+    if "members" not in model:
+        return spec | {"features": _features(model, features, kind)}
+    if not isinstance(model["members"], list) or not model["members"]:
+        raise AnodetectError(f"model.members={model['members']} must be a list in [ ] of models' names or keys.")
+    if others := model.keys() & {"takes", "default_features"}:
+        raise AnodetectError(f"There is no key 'model.{min(others)}' with an ensemble. Set it for its members.")
+    return spec | {"members": [detector_spec(option("model", member), features, kind) for member in model["members"]]}
 
 
-def vector_features(config: dict[str, Any], kind: str) -> dict[str, Any]:
+def members_of(spec: dict[str, Any]) -> list[dict[str, Any]]:
+    """The detectors in a spec that have features of their own."""
+    return [leaf for member in spec["members"] for leaf in members_of(member)] if "members" in spec else [spec]
+
+
+def vector_features(features: dict[str, Any], kind: str) -> dict[str, Any]:
     """The features by which samples of this kind are compared as wholes."""
-    return _features(defaults(model="knn")["model"], config["features"], kind)
+    return _features(option("model", "knn"), features, kind)
 
 
 def in_words(spec: dict[str, Any]) -> str:
     if "members" in spec:
         return f"an ensemble of {' and '.join(in_words(member) for member in spec['members'])}"
     return f"{spec['name']} on {spec['features']['name']} features"
-
-
-def describe(config: dict[str, Any], spec: dict[str, Any], kind: str) -> str:
-    return (
-        f"For {KINDS[kind]}, auto chose {in_words(spec)}"
-        if config["model"]["name"] == "auto"
-        else f"Fitting {in_words(spec)}"
-    )

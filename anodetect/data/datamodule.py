@@ -1,23 +1,99 @@
-"""The one DataModule: train, calibration and test splits of any source."""
+"""The one DataModule: train, validation, calibration and test splits of any source."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from lightning import LightningDataModule
+from lightning import LightningDataModule, Trainer
+from torch import Tensor
+from torch.utils.data import DataLoader
 
+from anodetect.config.compose import configured
+from anodetect.config.keys import ONE_DEVICE, PRECISIONS
+from anodetect.conformal.calibration import require_one_each
+from anodetect.conformal.labels import as_labels
 from anodetect.conformal.sizes import Guarantee
 from anodetect.console import log
-from anodetect.data.source import Samples, Source
-from anodetect.data.splits import calibration_mask, shuffled_groups, shuffled_in_runs
-from anodetect.errors import AnodetectError
+from anodetect.data.inputs import annotate, open_source, source_of
+from anodetect.data.loaders import SampleSet, loader
+from anodetect.data.source import Form, Samples, Source
+from anodetect.data.splits import calibration_mask, hold_out, shuffled_groups, shuffled_in_runs
+from anodetect.errors import AnodetectError, listed
+
+BATCH_SIZE = 64
+COMMAND_KEYS = ("setting", "digit", "seed", "alpha", "confidence", "fdr")
+SEALED = (
+    "The calibration data was asked for while the Trainer was at work. A model that has learned from it, or was "
+    "stopped or chosen by it, no longer keeps the false anomaly rate. Use the validation data."
+)
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Samples
+    is_validation: np.ndarray
+    """The samples of `train` that no gradient step sees."""
+    calibration: Samples
+    test: Samples
+    form: Form
+    """Learned from `train`."""
 
 
 class DataModule(LightningDataModule):
-    """Splits the normal samples outside the source's test set, and learns the form of the input from `train`."""
+    """Splits the normal samples outside the test set into training, validation and calibration data.
 
-    def __init__(self, source: Source, config: dict[str, Any], device: torch.device) -> None:
+    Args:
+        data: An option of the config group `data`, such as "mnist_sample" or "table"; or a whole training config.
+        batch_size: For a plain LightningModule; by default its own `batch_size`, or 64. Detectors have their own.
+        keys: `setting`, `digit`, `seed`, `alpha`, `confidence`, `fdr`, and those of `data`, such as `path`.
+    """
+
+    def __init__(self, data: str | dict[str, Any] = "mnist", *, batch_size: int | None = None, **keys: Any) -> None:
         super().__init__()
+        values = {key if key in COMMAND_KEYS or "." in key else f"data.{key}": value for key, value in keys.items()}
+        self.config = configured(values, data=data) if isinstance(data, str) else data
+        self.guarantee = Guarantee(*(self.config[key] for key in ("alpha", "confidence", "fdr")))
+        self.batch_size = batch_size
+
+    @classmethod
+    def of(
+        cls,
+        normal: Any,
+        *,
+        groups: Any = None,
+        strata: Any = None,
+        predict_strata: bool = False,
+        columns: list[str] | None = None,
+        **options: Any,
+    ) -> "DataModule":
+        """From whatever `anodetect.fit` takes, with its options and those of the constructor."""
+        self = cls(options.pop("data", "folder"), **options)
+        data = self.config["data"]
+        self.source = source = source_of(normal, data["size"], [columns] if isinstance(columns, str) else columns)
+        for name, key, value in (("groups", "group", groups), ("strata", "stratum", strata)):
+            if isinstance(value, str):
+                data[key] = value
+            elif value is not None:
+                setattr(source, name, as_labels(value, name))
+                require_one_each(name, getattr(source, name), len(source))
+        if predict_strata:
+            data["stratum"] = f"predicted:{strata}" if isinstance(strata, str) else "predicted"
+        annotate(source, data, self.config["seed"])
+        return self
+
+    @cached_property
+    def source(self) -> Source:
+        return open_source(self.config)
+
+    @property
+    def predicts_strata(self) -> bool:
+        return str(self.config["data"].get("stratum")).startswith("predicted")
+
+    @cached_property
+    def splits(self) -> Splits:
+        source, config = self.source, self.config
         normal = np.flatnonzero(~source.in_test & (source.is_anomaly == 0))
         if not len(normal):
             raise AnodetectError(f"{source.name} has no normal samples to train on.")
@@ -25,8 +101,6 @@ class DataModule(LightningDataModule):
         source.require_readable(normal)
         if inferred := groups is not None and source.groups is None:
             log.info(f"Some samples are copies or closely related: {len(normal)} make {len(set(groups))} groups.")
-        self.source, self.predicts_strata = source, str(config["data"].get("stratum")).startswith("predicted")
-        self.guarantee = Guarantee(config["alpha"], config["confidence"], config["fdr"])
         rng = None if source.in_time_order else np.random.default_rng([config["seed"], 1])
         held = calibration_mask(
             shuffled_in_runs(normal, source.run_length, rng)
@@ -39,9 +113,119 @@ class DataModule(LightningDataModule):
             spare=1.5 if self.predicts_strata else 1.0,  # some samples will be predicted into another class
             inferred=inferred,
         )
-        samples = Samples(source, normal, groups, device)
-        self.train, self.calibration = samples[~held], samples[held]
-        self.test = Samples(source, np.flatnonzero(source.in_test), device=device)
-        source.conform(source.learn_form(self.train.indices))
-        source.require_readable(normal)
-        source.to(device)
+        samples, test = Samples(source, normal, groups), Samples(source, np.flatnonzero(source.in_test))
+        train = samples[~held]
+        return Splits(
+            train,
+            _validation_mask(train, rng, **config["validation"]),
+            samples[held],
+            test,
+            source.learn_form(train.indices),
+        )
+
+    def setup(self, stage: str | None = None) -> None:
+        """Split the data, and bring it to the form and the device that the Trainer's module needs."""
+        if (trainer := self.trainer) is None or trainer.state.status != "running":
+            return self._conform(getattr(self.source, "form", None) or self.source.as_given(self.splits.form))
+        require_suitable(trainer)
+        if "splits" not in vars(self):  # the calibration split grows to what the conformal callback needs
+            asked = (getattr(callback, "guarantee", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
+            self.guarantee = next((wish for wish in asked if isinstance(wish, Guarantee)), self.guarantee)
+        module = trainer.lightning_module
+        self.serve(module, trainer.strategy.root_device)
+        if stage == "fit":
+            learned = torch.zeros(len(self.source), dtype=torch.bool).index_fill(
+                0, torch.tensor(self.splits.train.indices), True
+            )
+            module.learned_from = learned
+
+    def serve(self, module: Any, device: torch.device) -> None:
+        """A detector keeps the form that it first learned in. Any other module gets the values as they were given."""
+        splits = self.splits
+        self.require_unseen(getattr(module, "learned_from", None))
+        self._conform(
+            module.form_for(splits.form) if hasattr(module, "form_for") else self.source.as_given(splits.form)
+        )
+        self.source.to(device)
+        for samples in (splits.train, splits.calibration, splits.test):
+            samples.device = device
+
+    def _conform(self, form: Form) -> None:
+        if getattr(self.source, "form", None) != form:
+            self.source.conform(form)
+        self.source.require_readable(np.append(self.splits.train.indices, self.splits.calibration.indices))
+
+    def require_unseen(self, learned_from: Tensor | None) -> None:
+        """`learned_from` marks the samples that a module was trained on. Data as long is taken for the same."""
+        if learned_from is None or len(learned_from) != len(self.source):
+            return
+        if seen := int(learned_from.cpu()[self.splits.calibration.indices].sum()):
+            raise AnodetectError(
+                f"The model has learned from {seen} of these calibration samples, so it would not keep the false "
+                "anomaly rate. Give the data the seed, setting, digit and alpha of its training, or use a new model."
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"learned_from": getattr(self.trainer and self.trainer.lightning_module, "learned_from", None)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.require_unseen(state["learned_from"])
+
+    def _at_work(self) -> str | None:
+        """What the Trainer is doing, if anything."""
+        return self.trainer.state.fn if self.trainer and self.trainer.state.status == "running" else None
+
+    def require_not_fitting(self) -> None:
+        if self._at_work() == "fit":
+            raise AnodetectError(SEALED)
+
+    def _loader(self, samples: Samples, **options: Any) -> DataLoader[Tensor]:
+        if not self._at_work():
+            self.setup()
+        return loader(SampleSet(samples, **options), samples.batch_size)
+
+    def _training_loader(self, name: str, rows: np.ndarray) -> Any:
+        module: Any = self.trainer.lightning_module if self.trainer and self._at_work() else None
+        if prepared := getattr(module, "prepared", None):  # a detector has computed its features once
+            return prepared[name]
+        size = self.batch_size or setting_of(module, "batch_size") or BATCH_SIZE
+        return loader(self._loader(self.splits.train[rows]).dataset, size, shuffle=name == "train")
+
+    def train_dataloader(self) -> DataLoader[Tensor]:
+        return self._training_loader("train", ~self.splits.is_validation)
+
+    def val_dataloader(self) -> DataLoader[Tensor]:
+        return self._training_loader("validation", self.splits.is_validation)
+
+    def calibration_dataloader(self) -> DataLoader[Tensor]:
+        if self._at_work():
+            raise AnodetectError(SEALED)
+        return self._loader(self.splits.calibration, guard=self.require_not_fitting)
+
+    def test_dataloader(self) -> DataLoader[Tensor]:
+        """A sample that cannot be read comes as zeros, and gets an `error` in the results."""
+        return self._loader(self.splits.test, strict=False)
+
+    def predict_dataloader(self) -> DataLoader[Tensor]:
+        return self._loader(self.splits.test)
+
+
+def require_suitable(trainer: Trainer) -> None:
+    if trainer.world_size > 1:
+        raise AnodetectError(f"This Trainer {ONE_DEVICE}. Give it devices=1.")
+    if trainer.precision not in PRECISIONS:
+        raise AnodetectError(
+            f"precision={trainer.precision} would change the weights that score. Use {listed(PRECISIONS)}."
+        )
+
+
+def setting_of(module: Any, name: str) -> int | None:
+    """A whole number that a plain LightningModule holds as an attribute or a hyperparameter."""
+    value = getattr(module, name, getattr(module, "hparams", {}).get(name))
+    return value if type(value) is int else None
+
+
+def _validation_mask(train: Samples, rng: np.random.Generator | None, share: float, most: int) -> np.ndarray:
+    """Whole groups. A group that alone is a large part of the data stays with the gradient steps."""
+    held = hold_out(len(train), train.groups, min(share, most / len(train)), most, rng)
+    return held if held.mean() <= 2 * share else hold_out(len(train), None, share, most, rng)

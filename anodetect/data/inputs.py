@@ -8,13 +8,15 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from torch.utils.data import DataLoader, Dataset
 
 from anodetect.conformal.labels import spell, spell_all
 from anodetect.console import log
 from anodetect.data.images import folder
 from anodetect.data.images.arrays import ImageArray
+from anodetect.data.loaders import unpacked
 from anodetect.data.public import sets
-from anodetect.data.settings import apply_setting, use_development_split
+from anodetect.data.settings import apply_setting, use_development_split, use_development_third
 from anodetect.data.source import UNKNOWN, Form, Source
 from anodetect.data.splits import hold_out
 from anodetect.data.tables.files import read_table
@@ -28,6 +30,8 @@ def is_path(x: Any) -> bool:
 
 
 def _in_memory(x: Any, name: str, photo_size: int = 0, columns: Any = None, form: Form | None = None) -> Source:
+    if isinstance(x, Dataset | DataLoader):
+        x = unpacked(x)
     if isinstance(x, list | tuple) and x and all(is_path(i) or isinstance(i, Image.Image) for i in x):
         files = [existing(i) if is_path(i) else i for i in x]
         ids = [file.as_posix() if isinstance(file, Path) else f"image {i}" for i, file in enumerate(files)]
@@ -55,7 +59,7 @@ def _in_memory(x: Any, name: str, photo_size: int = 0, columns: Any = None, form
     if array.ndim not in (3, 4) or array.dtype.kind not in "biuf" or not len(array):
         raise AnodetectError(
             f"{name} is {type(x).__name__} of shape {array.shape}. Give rows (n, columns), images (n, height, width) "
-            "with or without channels, a DataFrame, or the path of a folder or table."
+            "with or without channels, a DataFrame, a torch Dataset or DataLoader, or the path of a folder or table."
         )
     return ImageArray(name, torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"])), photo_size)
 
@@ -157,10 +161,20 @@ def label_if_present(source: Source, label: Any, normal: str | None) -> None:
         ).astype(np.int8)
 
 
+def kind_of(config: dict[str, Any]) -> str:
+    """The kind of data, judged by a few samples if the config does not say."""
+    if kind := config["data"]["kind"]:
+        return str(kind)
+    source = open_source(config)
+    return source.learn_form(np.flatnonzero(~source.in_test)[:: 1 + len(source) // 20]).kind
+
+
 def open_source(config: dict[str, Any]) -> Source:
     """The source that the `data` group of a config describes."""
     data, seed = config["data"], config["seed"]
     source: Source
+    if "path" in data and data["path"] is None:
+        raise AnodetectError(f"data={data['source']} needs data.path, the place of your data.")
     match data["source"]:
         case "folder":
             source = folder.training_folder(existing(data["path"]), data["size"])
@@ -182,4 +196,6 @@ def open_source(config: dict[str, Any]) -> Source:
         if data["development"]:
             use_development_split(source)
     annotate(source, data, seed)
+    if data["development"] and data["source"] in ("folder", "table", "toy"):
+        use_development_third(source)
     return source

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from anodetect.config.rules import class_named
+from anodetect.config.keys import class_named
 from anodetect.data.source import UNKNOWN, Source
 from anodetect.data.splits import shuffled_in_runs
 
@@ -22,3 +22,10 @@ def use_development_split(source: Source) -> None:
     source.in_test = np.zeros(len(source), dtype=bool)
     place = shuffled_in_runs(training, source.run_length, np.random.default_rng(0))
     source.in_test[training] = place < len(training) // 6
+
+
+def use_development_third(source: Source) -> None:
+    """Where only the test set has anomalies: test on every third sample of each kind, and set the others aside."""
+    for label in (0, 1):
+        aside = np.delete(np.flatnonzero(source.in_test & (source.is_anomaly == label)), np.s_[::3])
+        source.in_test[aside], source.is_anomaly[aside] = False, UNKNOWN

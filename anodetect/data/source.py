@@ -57,6 +57,10 @@ class Source(ABC):
     def learn_form(self, indices: np.ndarray) -> Form:
         """The form that suits these samples."""
 
+    def as_given(self, form: Any) -> Form:
+        """The form for a user's own module, which expects the sizes and numbers that it was given."""
+        return form
+
     def conform(self, form: Any) -> None:
         """Give batches in this form from now on."""
         self.form = form
@@ -105,13 +109,15 @@ class Samples:
         """A subset drawn with torch's random state."""
         return self if len(self) <= n else self[np.sort(torch.randperm(len(self))[:n].numpy())]
 
-    def batches(self, description: str, strict: bool = True) -> Iterator[Tensor]:
+    def read(self, rows: np.ndarray | slice, strict: bool = True) -> Tensor:
         """With `strict`, a sample that cannot be read is an error."""
+        x = self.source.batch(self.indices[rows])
+        if strict:
+            self.source.require_readable(self.indices[rows])
+        return x
+
+    def batches(self, description: str, strict: bool = True) -> Iterator[Tensor]:
         with progress(len(self), description) as bar:
             for start in range(0, len(self), self.batch_size):
-                indices = self.indices[start : start + self.batch_size]
-                x = self.source.batch(indices)
-                if strict:
-                    self.source.require_readable(indices)
-                yield x.to(self.device)
-                bar.update(len(indices))
+                yield (x := self.read(slice(start, start + self.batch_size), strict).to(self.device))
+                bar.update(len(x))

@@ -3,13 +3,17 @@
 import torch
 from torch import Tensor
 
-from anodetect.detectors.base import Schedule
-from anodetect.detectors.gan import GAN
+from anodetect.config.schema import Positive, Whole
+from anodetect.detectors.gan import GAN, GANConfig
 from anodetect.detectors.neighbours import Bank
-from anodetect.features import Features
 from anodetect.features.base import in_equal_chunks
 
 CHUNK, STARTS = 64, 1024
+
+
+class AnoGANConfig(GANConfig):
+    search_steps: Whole
+    search_rate: Positive
 
 
 class AnoGAN(GAN):
@@ -19,21 +23,17 @@ class AnoGAN(GAN):
     and the score is not random. Errors are squared, as in f-AnoGAN. Samples are searched together but independently.
     """
 
+    config: AnoGANConfig
     starts: Tensor
 
-    def __init__(
-        self,
-        features: Features,
-        schedule: Schedule,
-        channels: list[int],
-        latent: int,
-        feature_weight: float,
-        search_steps: int,
-        search_rate: float,
-    ) -> None:
-        super().__init__(features, schedule, channels, latent, feature_weight)
-        self.search_steps, self.search_rate, self.bank = search_steps, search_rate, Bank()
-        self.register_buffer("starts", torch.randn(STARTS, latent))
+    def build(self) -> None:
+        super().build()
+        self.bank = Bank()
+        self.register_buffer("starts", torch.randn(STARTS, self.config.latent))
+
+    def loss(self, z: Tensor) -> Tensor:
+        """For validation: the error at which the searches would start."""
+        return torch.cdist(z.flatten(1), self.generate(self.starts).flatten(1)).amin(1).square().mean() / self.width
 
     def after_training(self, z: Tensor) -> None:
         super().after_training(z)
@@ -45,12 +45,12 @@ class AnoGAN(GAN):
         with torch.no_grad():
             codes, critique = self.starts[self.bank.search(images, 1)[1][:, 0]], self.critique(images)
         momentum = torch.zeros_like(codes)
-        for step in range(self.search_steps):
+        for step in range(self.config.search_steps):
             with torch.enable_grad():
                 loss = self.mismatch(images, critique, self.generate(codes.requires_grad_())).sum()
                 (slope,) = torch.autograd.grad(loss, codes)
             momentum = 0.5 * momentum + slope / slope.square().mean(1, keepdim=True).sqrt().clamp(min=1e-20)
-            codes = codes.detach() - self.search_rate * (1 - step / self.search_steps) * momentum
+            codes = codes.detach() - self.config.search_rate * (1 - step / self.config.search_steps) * momentum
         return codes
 
     def embed(self, z: Tensor) -> Tensor:

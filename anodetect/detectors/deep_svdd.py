@@ -1,17 +1,35 @@
 """Deep support vector data description."""
 
+from typing import Annotated, Literal
+
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
+from anodetect.config.schema import Count, Fraction, Score, Widths
 from anodetect.detectors import networks
-from anodetect.detectors.base import Schedule, Train, Trained, in_chunks
+from anodetect.detectors.base import Trained, TrainedConfig, in_chunks, with_total
 from anodetect.detectors.gaussian import Gaussian
+from anodetect.devices import exactly
 from anodetect.errors import AnodetectError
-from anodetect.features import Features
 
 CENTRE_MARGIN = 0.1
 MOST_EMBEDDED = 10_000
+
+
+class DeepSVDDConfig(TrainedConfig):
+    score: Score
+    objective: Literal["one_class", "soft_boundary"]
+    nu: Fraction
+    channels: Widths
+    hidden: Widths
+    latent: Count
+    pretraining: Annotated[float, Field(ge=0, lt=1)]
+
+    def idle(self, is_table: bool) -> dict[str, str]:
+        idle = {"channels": "it is for images"} if is_table else {}
+        return idle | ({"nu": "it is for model.objective=soft_boundary"} if self.objective == "one_class" else {})
 
 
 class DeepSVDD(Trained):
@@ -24,29 +42,17 @@ class DeepSVDD(Trained):
     training embeddings. The soft boundary's radius is each batch's own optimum, its 1 - nu quantile.
     """
 
+    config: DeepSVDDConfig
     centre: Tensor
     differentiable = True
 
-    def __init__(
-        self,
-        features: Features,
-        schedule: Schedule,
-        scaling: str,
-        score: str,
-        objective: str,
-        nu: float,
-        channels: list[int],
-        hidden: list[int],
-        latent: int,
-        pretraining: float,
-    ) -> None:
-        super().__init__(features, scaling, schedule)
-        self.objective, self.nu, self.pretraining = objective, nu, pretraining
-        convolves = len(self.shape) == 3 and channels
-        self.network = networks.encoder(self.shape, channels, [] if convolves else hidden, latent, bias=False)
-        self.decoder = networks.decoder(self.shape, [], hidden, latent)
-        self.gaussian = Gaussian(shrinkage=1e-3) if score == "default" else None
-        self.register_buffer("centre", torch.zeros(latent))
+    def build(self) -> None:
+        config, self.first_phase = self.config, self.config.pretraining
+        hidden = [] if len(self.shape) == 3 and config.channels else config.hidden
+        self.network = networks.encoder(self.shape, config.channels, hidden, config.latent, bias=False)
+        self.decoder = networks.decoder(self.shape, [], config.hidden, config.latent)
+        self.gaussian = Gaussian(shrinkage=1e-3) if config.score == "default" else None
+        self.register_buffer("centre", torch.zeros(config.latent))
 
     def _normalised(self, z: Tensor) -> Tensor:
         if z.ndim == 2:
@@ -57,28 +63,34 @@ class DeepSVDD(Trained):
     def embed(self, z: Tensor) -> Tensor:
         return self.network(self._normalised(z))
 
-    def learn(self, z: Tensor, train: Train) -> None:
-        subset = z[torch.randperm(len(z))[:MOST_EMBEDDED]]
-        self.is_autoencoder = True
-        self.optimise(z, train, self.pretraining)
-        mean = in_chunks(self.embed, subset).mean(0)
+    def _embedded(self, z: Tensor) -> Tensor:
+        with exactly(z.device):
+            return in_chunks(self.embed, z[torch.randperm(len(z))[:MOST_EMBEDDED]])
+
+    def _fix_centre(self, embedded: Tensor) -> None:
+        mean = embedded.mean(0)
         self.centre = torch.where(mean < 0, -1, 1) * mean.abs().clamp(min=CENTRE_MARGIN)
-        self.is_autoencoder = False
-        self.optimise(z, train, 1 - self.pretraining)
-        self.after_training(subset)
+
+    def training_step(self, z: Tensor, index: int) -> dict[str, Tensor]:
+        if self.global_step < self.second_phase:
+            normalised = self._normalised(z)
+            return with_total({"pretraining": F.mse_loss(self.decoder(self.network(normalised)), normalised)})
+        if self.global_step == self.second_phase and self.training_features is not None:
+            self._fix_centre(self._embedded(self.training_features))
+            self.trainer.optimizers[0].state.clear()
+        return with_total({"distance": self.loss(z)})
 
     def loss(self, z: Tensor) -> Tensor:
-        if self.is_autoencoder:
-            normalised = self._normalised(z)
-            return F.mse_loss(self.decoder(self.network(normalised)), normalised)
         distances = (self.embed(z) - self.centre).square().sum(1)
-        if self.objective == "one_class":
+        if self.config.objective == "one_class":
             return distances.mean()
-        radius = distances.detach().quantile(1 - self.nu)
-        return radius + (distances - radius).relu().mean() / self.nu
+        radius = distances.detach().float().quantile(1 - self.config.nu)
+        return radius + (distances - radius).relu().mean() / self.config.nu
 
     def after_training(self, z: Tensor) -> None:
-        embedded = in_chunks(self.embed, z)
+        embedded = self._embedded(z)
+        if not self.centre.any():  # training ended before it was fixed
+            self._fix_centre(embedded)
         if embedded.var(0).sum() <= 1e-10 * self.centre.square().sum():
             raise AnodetectError(
                 "Deep SVDD has collapsed: all training samples map to one point. Check that the data varies, and lower "

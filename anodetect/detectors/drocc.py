@@ -1,12 +1,15 @@
 """Deep robust one-class classification."""
 
+from typing import Annotated
+
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
+from anodetect.config.schema import NotNegative, Positive, Score, Whole, Widths
 from anodetect.detectors import networks
-from anodetect.detectors.base import Schedule, Trained
-from anodetect.features import Features
+from anodetect.detectors.base import Trained, TrainedConfig
 
 
 def lengths(h: Tensor) -> Tensor:
@@ -19,6 +22,21 @@ def onto_annulus(h: Tensor, radius: float, gamma: float) -> Tensor:
     return h * (length.clamp(radius, gamma * radius) / length)
 
 
+class DROCCConfig(TrainedConfig):
+    score: Score
+    channels: Widths
+    hidden: Widths
+    radius: Positive
+    gamma: Annotated[float, Field(ge=1)]
+    adversarial_weight: NotNegative
+    ascent_steps: Whole
+    ascent_rate: Positive
+    smoothing: Whole
+
+    def idle(self, is_table: bool) -> dict[str, str]:
+        return dict.fromkeys(("channels", "smoothing"), "it is for images") if is_table else {}
+
+
 class DROCC(Trained):
     """A classifier of normal samples against the most convincing points on an annulus around each (Goyal et al. 2020).
 
@@ -27,45 +45,30 @@ class DROCC(Trained):
     their grain. It takes a few long steps in place of the paper's many short ones.
     """
 
+    config: DROCCConfig
     mean: Tensor
     spread: Tensor
     blur_rows: Tensor
     blur_columns: Tensor
     differentiable = True
 
-    def __init__(
-        self,
-        features: Features,
-        schedule: Schedule,
-        scaling: str,
-        score: str,
-        channels: list[int],
-        hidden: list[int],
-        radius: float,
-        gamma: float,
-        adversarial_weight: float,
-        ascent_steps: int,
-        ascent_rate: float,
-        smoothing: int,
-    ) -> None:
-        super().__init__(features, scaling, schedule)
-        self.radius, self.gamma, self.adversarial_weight = radius * self.width**0.5, gamma, adversarial_weight
-        self.ascent_steps, self.ascent_rate = ascent_steps, ascent_rate
-        self.network = networks.encoder(self.shape, channels, hidden, 1)
+    def build(self) -> None:
+        self.radius = self.config.radius * self.width**0.5
+        self.network = networks.encoder(self.shape, self.config.channels, self.config.hidden, 1)
         for name, side in zip(("blur_rows", "blur_columns"), self.shape[1:], strict=False):
             apart = (torch.arange(side)[:, None] - torch.arange(side)).abs()
-            self.register_buffer(name, (apart <= smoothing).float(), persistent=False)
+            self.register_buffer(name, (apart <= self.config.smoothing).float(), persistent=False)
         self.register_buffer("mean", torch.zeros(self.shape))
         self.register_buffer("spread", torch.ones(()))
 
-    def before_training(self, z: Tensor) -> Tensor:
+    def before_training(self, z: Tensor) -> None:
         variance, self.mean = torch.var_mean(z, 0)
         self.spread = variance.mean().sqrt().clamp(min=1e-12)
-        return z
 
     def standard(self, z: Tensor) -> Tensor:
         return (z - self.mean) / self.spread
 
+    @torch.enable_grad()
     def adversaries(self, x: Tensor) -> Tensor:
         """For each standardised sample, the point of its annulus that the classifier finds most normal."""
         pixels, h = x.ndim == 4, torch.randn_like(x)
@@ -73,16 +76,17 @@ class DROCC(Trained):
             h = self.blur_rows @ h @ self.blur_columns
             least, most = -self.mean / self.spread - x, (1 - self.mean) / self.spread - x
         h = h * (self.radius / lengths(h))
-        for _ in range(self.ascent_steps):
+        for _ in range(self.config.ascent_steps):
             (slope,) = torch.autograd.grad(self.network(x + h.requires_grad_()).sum(), h)
-            h = h.detach() - self.ascent_rate * self.radius / lengths(slope) * slope
-            h = onto_annulus(h.clamp(least, most) if pixels else h, self.radius, self.gamma)
+            h = h.detach() - self.config.ascent_rate * self.radius / lengths(slope) * slope
+            h = onto_annulus(h.clamp(least, most) if pixels else h, self.radius, self.config.gamma)
         return x + h
 
-    def loss(self, z: Tensor) -> Tensor:
+    def loss(self, z: Tensor) -> dict[str, Tensor]:
         x = self.standard(z)
         normal, adversarial = self.network(torch.cat([x, self.adversaries(x)])).chunk(2)
-        return F.softplus(normal).mean() + self.adversarial_weight * F.softplus(-adversarial).mean()
+        weight = self.config.adversarial_weight
+        return {"normal": F.softplus(normal).mean(), "adversarial": weight * F.softplus(-adversarial).mean()}
 
     def score(self, z: Tensor) -> Tensor:
         return self.network(self.standard(z))[:, 0]

@@ -6,12 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from anodetect.config.resolve import Choice
+from anodetect.config.schema import Fraction, Schema, Several
 from anodetect.data.source import Samples
 from anodetect.data.splits import hold_out
-from anodetect.detectors.base import Detector, Train
-from anodetect.features import Features
+from anodetect.detectors.base import Detector
+from anodetect.detectors.factory import build
 
 PRIOR_ROWS = 10
+
+
+class EnsembleConfig(Schema):
+    members: list[Choice]
+    share: Fraction
+    most_held_out: Several
 
 
 class Ensemble(Detector):
@@ -22,26 +30,27 @@ class Ensemble(Detector):
     Figures show the explanations of the first member that has any.
     """
 
+    config: EnsembleConfig
     zero: Tensor
     unit: Tensor
     mean: Tensor
     weight: Tensor
 
-    def __init__(self, features: Features, members: list[Detector], share: float, most_held_out: int) -> None:
-        super().__init__(features)
-        self.members: Any = nn.ModuleList(members)
-        self.share, self.most_held_out = share, most_held_out
-        for name in ("zero", "unit", "mean", "weight"):
-            self.register_buffer(name, torch.zeros(len(members), dtype=torch.float64))
-
-    def fit(self, samples: Samples, train: Train) -> None:
-        rng = np.random.default_rng(torch.initial_seed())
-        held = hold_out(
-            len(samples), samples.groups, min(max(self.share, 3 / len(samples)), 0.5), self.most_held_out, rng
+    def build(self) -> None:
+        self.members: Any = nn.ModuleList(
+            build(member, self.form, self.shared_features) for member in self.spec["members"]
         )
+        for name in ("zero", "unit", "mean", "weight"):
+            self.register_buffer(name, torch.zeros(len(self.members), dtype=torch.float64))
+
+    def fit(self, samples: Samples) -> None:
+        rng = np.random.default_rng(torch.initial_seed())
+        share = min(max(self.config.share, 3 / len(samples)), 0.5)
+        held = hold_out(len(samples), samples.groups, share, self.config.most_held_out, rng)
         rest = samples[~held]
         for member in self.members:
-            member.fit(rest, train)
+            member.trainer = self.trainer
+            member.fit(rest)
             self.to(samples.device)
         scores = torch.cat([self._member_scores(x) for x in samples[held].batches("Weighting")])
         self.zero = scores.amin(0).clamp(max=0)

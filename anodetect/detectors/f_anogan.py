@@ -2,13 +2,20 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from anodetect.config.schema import Fraction, Score, Widths
 from anodetect.detectors import networks
-from anodetect.detectors.base import Schedule, one_cycle
-from anodetect.detectors.gan import GAN
+from anodetect.detectors.base import one_cycle
+from anodetect.detectors.gan import GAN, GANConfig
 from anodetect.detectors.reconstruction import RelativeError
-from anodetect.features import Features
+
+
+class FAnoGANConfig(GANConfig):
+    score: Score
+    hidden: Widths
+    encoder_share: Fraction
 
 
 class FAnoGAN(GAN):
@@ -18,30 +25,27 @@ class FAnoGAN(GAN):
     `RelativeError`. The GAN is a DCGAN, as in Vilhes (2024), where the paper has a Wasserstein GAN.
     """
 
-    def __init__(
-        self,
-        features: Features,
-        schedule: Schedule,
-        score: str,
-        channels: list[int],
-        hidden: list[int],
-        latent: int,
-        feature_weight: float,
-        encoder_share: float,
-    ) -> None:
-        super().__init__(features, schedule, channels, latent, feature_weight)
-        self.encoder_share = encoder_share
-        self.encoder = networks.encoder(self.shape, [], hidden, latent)
-        self.relative = RelativeError() if score == "default" else None
+    config: FAnoGANConfig
 
-    def training_step(self, z: Tensor, step: int) -> dict[str, Tensor]:  # type: ignore[override]
-        switch = int((1 - self.encoder_share) * self.steps)
-        if step < switch:
-            return self.adversarial_step(z, step / switch)
-        if step == switch:
-            self.settle()
-        loss = self.mismatch(z, self.critique(z), self.generate(self.encoder(z))).mean()
-        return {"encoder": self.descend(2, self.encoder, loss, one_cycle((step - switch) / (self.steps - switch)))}
+    def build(self) -> None:
+        super().build()
+        self.first_phase = 1 - self.config.encoder_share
+        self.encoder = networks.encoder(self.shape, [], self.config.hidden, self.config.latent)
+        self.relative = RelativeError() if self.config.score == "default" else None
+
+    def loss(self, z: Tensor) -> Tensor:
+        with torch.no_grad():
+            critique = self.critique(z)
+        return self.mismatch(z, critique, self.generate(self.encoder(z))).mean()
+
+    def training_step(self, images: Tensor, index: int) -> dict[str, Tensor]:
+        if self.global_step < self.second_phase:
+            return super().training_step(images, index)
+        if self.generator.training and self.training_features is not None:
+            self.generator.eval()
+            self.settle(self.training_features)
+        share = one_cycle(self.phase_done(self.global_step))
+        return {"encoder": self.descend(2, self.encoder, self.loss(images), share)}
 
     def configure_optimizers(self) -> Any:
         return [*super().configure_optimizers(), self.optimizer_of(self.encoder, momentum=0.9)]

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from anodetect.config.schema import Count, Positive, Scaling, Schema, Several
 from anodetect.detectors.base import Detector, Train, in_chunks
 from anodetect.detectors.neighbours import Bank
-from anodetect.features import Features
 
 
 def hull_distance(queries: Tensor, points: Tensor, neighbours: Tensor, ridge: float) -> Tensor:
@@ -23,6 +23,13 @@ def hull_distance(queries: Tensor, points: Tensor, neighbours: Tensor, ridge: fl
     return ((weights / weights.sum(2, keepdim=True)).float() @ gaps * size).flatten(1).norm(dim=1)
 
 
+class HullConfig(Schema):
+    k: Count
+    ridge: Positive
+    most: Several
+    scaling: Scaling
+
+
 class Hull(Detector):
     """The distance to the regularised affine hull of the k nearest training samples.
 
@@ -30,18 +37,20 @@ class Hull(Detector):
     step off it, which the distance to a neighbour cannot tell apart.
     """
 
-    def __init__(self, features: Features, scaling: str, most: int, k: int, ridge: float) -> None:
-        super().__init__(features, scaling, most)
-        self.k, self.ridge, self.bank = k, ridge, Bank()
+    config: HullConfig
+
+    def build(self) -> None:
+        self.bank = Bank()
 
     def learn(self, z: Tensor, train: Train) -> None:
-        self.bank.fit(z, copies=self.k)
+        self.bank.fit(z, copies=self.config.k)
 
     def explain(self, z: Tensor) -> Tensor:
-        return self.bank.offset(z, self.k)
+        return self.bank.offset(z, self.config.k)
 
     def score(self, z: Tensor) -> Tensor:
         def distance(queries: Tensor) -> Tensor:
-            return hull_distance(queries, self.bank.points, self.bank.search_centred(queries, self.k)[1], self.ridge)
+            neighbours = self.bank.search_centred(queries, self.config.k)[1]
+            return hull_distance(queries, self.bank.points, neighbours, self.config.ridge)
 
         return in_chunks(distance, self.bank.centred(z), 1024)

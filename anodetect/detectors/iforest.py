@@ -5,13 +5,19 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from anodetect.config.schema import Count, Scaling, Schema, Several
 from anodetect.detectors.base import Detector, Train
-from anodetect.features import Features
 
 
 def expected_depth(n: np.ndarray) -> np.ndarray:
     """The mean path length in a tree that isolates n samples."""
     return np.where(n <= 2, n - 1, 2 * (np.log(np.maximum(n - 1, 1)) + np.euler_gamma) - 2 * (n - 1) / n)
+
+
+class IsolationForestConfig(Schema):
+    trees: Count
+    tree_samples: Several
+    scaling: Scaling
 
 
 class IsolationForest(Detector):
@@ -20,23 +26,22 @@ class IsolationForest(Detector):
     scikit-learn grows the trees. They are kept as tensors, so that a saved model needs no pickle.
     """
 
+    config: IsolationForestConfig
     column: Tensor
     threshold: Tensor
     left: Tensor
     right: Tensor
     depth: Tensor
 
-    def __init__(self, features: Features, scaling: str, trees: int, tree_samples: int) -> None:
-        super().__init__(features, scaling)
-        self.trees, self.tree_samples = trees, tree_samples
+    def build(self) -> None:
         for name in ("column", "threshold", "left", "right", "depth"):
             self.register_buffer(name, torch.zeros(0))
 
     def learn(self, z: Tensor, train: Train) -> None:
         from sklearn import ensemble
 
-        size = min(self.tree_samples, len(z))
-        forest = ensemble.IsolationForest(n_estimators=self.trees, max_samples=size, random_state=torch.initial_seed())
+        size, seed = min(self.config.tree_samples, len(z)), torch.initial_seed() % 2**32
+        forest = ensemble.IsolationForest(n_estimators=self.config.trees, max_samples=size, random_state=seed)
         trees = [estimator.tree_ for estimator in forest.fit(z.flatten(1).cpu().numpy()).estimators_]
 
         def stacked(arrays: list[np.ndarray]) -> Tensor:
@@ -55,7 +60,7 @@ class IsolationForest(Detector):
     def score(self, z: Tensor) -> Tensor:
         columns = z.flatten(1).T
         node = self.left.new_zeros(len(self.left), len(z))
-        for _ in range((self.tree_samples - 1).bit_length()):
+        for _ in range((self.config.tree_samples - 1).bit_length()):
             goes_left = columns.gather(0, self.column.gather(1, node)) <= self.threshold.gather(1, node)
             node = torch.where(goes_left, self.left.gather(1, node), self.right.gather(1, node))
         return 2 ** -self.depth.gather(1, node).mean(0)

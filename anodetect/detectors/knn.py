@@ -2,9 +2,15 @@
 
 from torch import Tensor
 
+from anodetect.config.schema import Count, Scaling, Schema, Several
 from anodetect.detectors.base import Detector, Train
 from anodetect.detectors.neighbours import Bank
-from anodetect.features import Features
+
+
+class KNNConfig(Schema):
+    k: Count
+    most: Several
+    scaling: Scaling
 
 
 class KNN(Detector):
@@ -13,15 +19,16 @@ class KNN(Detector):
     Beyond `most` samples, the memory bank is a seeded random subset.
     """
 
-    def __init__(self, features: Features, scaling: str, most: int, k: int) -> None:
-        super().__init__(features, scaling, most)
-        self.k, self.bank = k, Bank()
+    config: KNNConfig
+
+    def build(self) -> None:
+        self.bank = Bank()
 
     def learn(self, z: Tensor, train: Train) -> None:
-        self.bank.fit(z, copies=self.k)
+        self.bank.fit(z, copies=self.config.k)
 
     def explain(self, z: Tensor) -> Tensor:
-        return self.bank.offset(z, self.k)
+        return self.bank.offset(z, self.config.k)
 
     def score(self, z: Tensor) -> Tensor:
-        return self.bank.search(z, self.k)[0].mean(1)
+        return self.bank.search(z, self.config.k)[0].mean(1)

@@ -3,9 +3,16 @@
 import torch
 from torch import Tensor
 
+from anodetect.config.schema import Count, Scaling, Schema, Several
 from anodetect.detectors.base import Detector, Train
 from anodetect.detectors.neighbours import Bank
-from anodetect.features import Features
+
+
+class LocalKNNConfig(Schema):
+    k: Count
+    region: Count
+    most: Several
+    scaling: Scaling
 
 
 class LocalKNN(Detector):
@@ -15,21 +22,22 @@ class LocalKNN(Detector):
     tenth of the overall mean, so that repeated rows do not make their surroundings infinitely strict.
     """
 
+    config: LocalKNNConfig
     spacing: Tensor
 
-    def __init__(self, features: Features, scaling: str, most: int, k: int, region: int) -> None:
-        super().__init__(features, scaling, most)
-        self.k, self.region, self.bank = k, region, Bank()
+    def build(self) -> None:
+        self.bank = Bank()
         self.register_buffer("spacing", torch.zeros(0))
 
     def learn(self, z: Tensor, train: Train) -> None:
-        kept = self.bank.fit(z, copies=self.k)
-        spacing = self.bank.search(z[kept], 2 * self.region + 1)[0][:, 1:].mean(1)
+        kept = self.bank.fit(z, copies=self.config.k)
+        spacing = self.bank.search(z[kept], 2 * self.config.region + 1)[0][:, 1:].mean(1)
         self.spacing = spacing + 0.1 * spacing.mean() + 1e-12
 
     def explain(self, z: Tensor) -> Tensor:
-        return self.bank.offset(z, self.k)
+        return self.bank.offset(z, self.config.k)
 
     def score(self, z: Tensor) -> Tensor:
-        distances, neighbours = self.bank.search(z, max(self.k, self.region))
-        return distances[:, : self.k].mean(1) / self.spacing[neighbours[:, : self.region]].mean(1)
+        k, region = self.config.k, self.config.region
+        distances, neighbours = self.bank.search(z, max(k, region))
+        return distances[:, :k].mean(1) / self.spacing[neighbours[:, :region]].mean(1)

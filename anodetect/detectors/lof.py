@@ -3,10 +3,16 @@
 import torch
 from torch import Tensor
 
+from anodetect.config.schema import Count, Scaling, Schema, Several
 from anodetect.detectors.base import Detector, Train
 from anodetect.detectors.neighbours import Bank
 from anodetect.errors import AnodetectError
-from anodetect.features import Features
+
+
+class LOFConfig(Schema):
+    k: Count
+    most: Several
+    scaling: Scaling
 
 
 class LOF(Detector):
@@ -15,12 +21,12 @@ class LOF(Detector):
     Equal training samples count once, since their density would be infinite.
     """
 
+    config: LOFConfig
     radius: Tensor
     density: Tensor
 
-    def __init__(self, features: Features, scaling: str, most: int, k: int) -> None:
-        super().__init__(features, scaling, most)
-        self.k, self.bank = k, Bank()
+    def build(self) -> None:
+        self.bank = Bank()
         self.register_buffer("radius", torch.zeros(0))
         self.register_buffer("density", torch.zeros(0))
 
@@ -28,7 +34,7 @@ class LOF(Detector):
         kept = self.bank.fit(z)
         if len(kept) < 2:
             raise AnodetectError("All training samples are equal, so they have no density. Use model=knn.")
-        distances, neighbours = (found[:, 1:] for found in self.bank.search(z[kept], self.k + 1))
+        distances, neighbours = (found[:, 1:] for found in self.bank.search(z[kept], self.config.k + 1))
         self.radius = distances[:, -1].clone()
         self.density = 1 / self._reach(distances, neighbours)
 
@@ -36,8 +42,8 @@ class LOF(Detector):
         return torch.maximum(distances, self.radius[neighbours]).mean(1) + 1e-10
 
     def explain(self, z: Tensor) -> Tensor:
-        return self.bank.offset(z, self.k)
+        return self.bank.offset(z, self.config.k)
 
     def score(self, z: Tensor) -> Tensor:
-        distances, neighbours = self.bank.search(z, self.k)
+        distances, neighbours = self.bank.search(z, self.config.k)
         return self.density[neighbours].mean(1) * self._reach(distances, neighbours)

@@ -2,9 +2,14 @@
 
 from torch import Tensor
 
+from anodetect.config.schema import NotNegative, Scaling, Schema
 from anodetect.detectors.base import Detector, Train
 from anodetect.detectors.gaussian import Gaussian
-from anodetect.features import Features
+
+
+class MahalanobisConfig(Schema):
+    shrinkage: NotNegative
+    scaling: Scaling
 
 
 class Mahalanobis(Detector):
@@ -13,9 +18,10 @@ class Mahalanobis(Detector):
     `shrinkage` times the mean variance is added to each variance. A singular covariance is safe even without it.
     """
 
-    def __init__(self, features: Features, scaling: str, shrinkage: float) -> None:
-        super().__init__(features, scaling)
-        self.gaussian = Gaussian(shrinkage)
+    config: MahalanobisConfig
+
+    def build(self) -> None:
+        self.gaussian = Gaussian(self.config.shrinkage)
 
     def learn(self, z: Tensor, train: Train) -> None:
         self.gaussian.fit(z)

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from anodetect.config.schema import Count, NotNegative, Scaling, Schema, Several, Whole
 from anodetect.detectors.base import Detector, Train, in_chunks
 from anodetect.errors import AnodetectError
-from anodetect.features import Features
 
 FEWEST_MEMBERS, KMEANS_STEPS, MOST_FEATURES = 10, 10, 1024
 
@@ -16,10 +16,11 @@ def kmeans(z: Tensor, k: int) -> Tensor:
     for _ in range(k):
         centres.append(z[int(torch.multinomial(far.nan_to_num(posinf=1).clamp(min=1e-12).cpu(), 1))])
         far = torch.minimum(far, torch.addmv(norms + centres[-1].square().sum(), z, centres[-1], alpha=-2))
-    means = torch.stack(centres)
+    means, on_cpu = torch.stack(centres), z.cpu()
     for _ in range(KMEANS_STEPS):
         cluster = torch.addmm(means.square().sum(1), z, means.T, alpha=-2).argmin(1)
-        means = torch.zeros_like(means).index_add_(0, cluster, z) / cluster.bincount(minlength=k).clamp(min=1)[:, None]
+        sums = on_cpu.new_zeros(means.shape).index_add_(0, cluster.cpu(), on_cpu)  # a GPU would add in any order
+        means = sums.to(z.device) / cluster.bincount(minlength=k).clamp(min=1)[:, None]
     return cluster
 
 
@@ -55,6 +56,15 @@ class Gaussians(nn.Module):
         return (self(z) - 2 * self.whiten.diagonal(dim1=1, dim2=2).log().sum(1)).argmin(1)
 
 
+class MixtureConfig(Schema):
+    clusters: Count
+    shrinkage: NotNegative
+    refinements: Whole
+    restarts: Count
+    most: Several
+    scaling: Scaling
+
+
 class Mixture(Detector):
     """The Mahalanobis distance to the nearest of many Gaussians, averaged over `restarts` fits.
 
@@ -63,31 +73,22 @@ class Mixture(Detector):
     false alarms on the loose clusters.
     """
 
-    def __init__(
-        self,
-        features: Features,
-        scaling: str,
-        most: int,
-        clusters: int,
-        shrinkage: float,
-        refinements: int,
-        restarts: int,
-    ) -> None:
-        super().__init__(features, scaling, most)
+    config: MixtureConfig
+
+    def build(self) -> None:
         if self.width > MOST_FEATURES:
             raise AnodetectError(
                 f"model=mixture takes at most {MOST_FEATURES} features, not {self.width}. Use model=knn."
             )
-        self.clusters, self.shrinkage, self.refinements = clusters, shrinkage, refinements
-        self.fits = nn.ModuleList(Gaussians() for _ in range(restarts))
+        self.fits = nn.ModuleList(Gaussians() for _ in range(self.config.restarts))
 
     def learn(self, z: Tensor, train: Train) -> None:
         z = z.flatten(1)
-        ridge = max(self.shrinkage, 1e-3) * z.var(0).mean() + 1e-12
+        ridge = max(self.config.shrinkage, 1e-3) * z.var(0).mean() + 1e-12
         for gaussians in self.fits:
             assert isinstance(gaussians, Gaussians)
-            gaussians.fit(z, kmeans(z, min(self.clusters, max(1, round(len(z) ** 0.5 / 3)))), ridge)
-            for _ in range(self.refinements):
+            gaussians.fit(z, kmeans(z, min(self.config.clusters, max(1, round(len(z) ** 0.5 / 3)))), ridge)
+            for _ in range(self.config.refinements):
                 gaussians.fit(z, gaussians.likeliest(z), ridge)
 
     def score(self, z: Tensor) -> Tensor:

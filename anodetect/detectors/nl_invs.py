@@ -1,18 +1,17 @@
 """Non-linear invariants."""
 
-from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from anodetect.detectors.base import Schedule, Trained, in_chunks
+from anodetect.config.schema import Count, Fraction, NotNegative, Score, Whole, Widths
+from anodetect.detectors.base import Trained, TrainedConfig, in_chunks
 from anodetect.detectors.gaussian import Gaussian, principal_axes
 from anodetect.detectors.neighbours import Bank
 from anodetect.detectors.vpn import VolumePreservingNetwork
 from anodetect.errors import AnodetectError
-from anodetect.features import Features
 
 MOST_NEIGHBOURS = 50_000
 NARROW = 64
@@ -27,6 +26,20 @@ def count_invariants(variances: Tensor, share: float) -> int:
     return max(least, int((variances.cumsum(0) < share * variances.sum()).sum()))
 
 
+class NLInvsConfig(TrainedConfig):
+    score: Score
+    knn_weight: NotNegative
+    variance_share: Fraction
+    invariants: Count | None
+    couplings: Whole
+    hidden: Widths
+    rotated: Count
+
+    def idle(self, is_table: bool) -> dict[str, str]:
+        idle = {"knn_weight": "model.score=plain has no such term"} if self.score == "plain" else {}
+        return idle | ({"variance_share": "model.invariants sets K"} if self.invariants else {})
+
+
 class NLInvs(Trained):
     """K outputs of a volume-preserving network that stay near zero on normal data (Doorenbos et al.).
 
@@ -38,35 +51,23 @@ class NLInvs(Trained):
     uncorrelated, as PCA's are; that changes neither loss.
     """
 
+    config: NLInvsConfig
     mean: Tensor
     axes: Tensor
     spread: Tensor
     count: Tensor
     spacing: Tensor
 
-    def __init__(
-        self,
-        features: Features,
-        schedule: Schedule,
-        scaling: str,
-        score: str,
-        couplings: int,
-        hidden: list[int],
-        rotated: int,
-        variance_share: float,
-        invariants: int | None,
-        knn_weight: float,
-    ) -> None:
-        super().__init__(features, scaling, schedule)
-        if self.width < 2 or (invariants or 0) > self.width:
+    def build(self) -> None:
+        config = self.config
+        if self.width < 2 or (config.invariants or 0) > self.width:
             raise AnodetectError(
                 f"nl_invs needs 2 or more features, and no fewer than model.invariants; there are {self.width}."
             )
         # Adam moves every weight alike, so a wide layer's output would jump in proportion to its inputs.
-        self.schedule = replace(schedule, lr=schedule.lr * min(1, NARROW / self.width))
-        self.variance_share, self.invariants = variance_share, invariants
-        self.knn_weight = knn_weight if score == "default" else 0
-        self.network = VolumePreservingNetwork(self.width, couplings, hidden, rotated)
+        self.schedule = config.model_copy(update={"lr": config.lr * min(1, NARROW / self.width)})
+        self.knn_weight = config.knn_weight if config.score == "default" else 0
+        self.network = VolumePreservingNetwork(self.width, config.couplings, config.hidden, config.rotated)
         self.errors, self.bank = Gaussian(shrinkage=0), Bank()
         for name in ("mean", "axes", "spread", "count", "spacing"):
             self.register_buffer(name, torch.zeros(()))
@@ -74,24 +75,23 @@ class NLInvs(Trained):
     def _principal(self, z: Tensor) -> Tensor:
         return (z.flatten(1) - self.mean) / self.spread @ self.axes
 
-    def before_training(self, z: Tensor) -> Tensor:
+    def before_training(self, z: Tensor) -> None:
         mean, variances, axes = principal_axes(z.flatten(1))
         self.mean, self.axes, self.spread = mean.float(), axes.float(), variances.mean().sqrt().float().clamp(min=1e-12)
-        self.k = self.invariants or count_invariants(variances, self.variance_share)
-        self.count = z.new_tensor(self.k)
-        return self._principal(z)
+        self.count = z.new_tensor(self.config.invariants or count_invariants(variances, self.config.variance_share))
 
-    def loss(self, z: Tensor) -> Tensor:
-        rotations = self.network.rotations()
-        invariants, free = self.network(z, rotations).split([self.k, self.width - self.k], 1)
-        restored = self.network.inverse(F.pad(free, (self.k, 0)), rotations)
-        return (invariants.square().sum() + F.mse_loss(restored, z, reduction="sum")) / len(z)
+    def loss(self, z: Tensor) -> dict[str, Tensor]:
+        z, k, rotations = self._principal(z), int(self.count), self.network.rotations()
+        invariants, free = self.network(z, rotations).split([k, self.width - k], 1)
+        restored = self.network.inverse(F.pad(free, (k, 0)), rotations)
+        error = F.mse_loss(restored, z, reduction="sum")
+        return {"invariants": invariants.square().sum() / len(z), "reconstruction": error / len(z)}
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:
         nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], 1.0, foreach=True)  # against heavy tails
 
     def after_training(self, z: Tensor) -> None:
-        self.errors.fit(in_chunks(self.embed, z, 4096)[:, : self.k], floor=1e-8)
+        self.errors.fit(in_chunks(self.embed, z, 4096)[:, : int(self.count)], floor=1e-8)
         if self.knn_weight:
             z = z[torch.randperm(len(z))[:MOST_NEIGHBOURS]]
             self.bank.fit(z, copies=3)

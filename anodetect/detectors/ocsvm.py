@@ -3,8 +3,15 @@
 import torch
 from torch import Tensor
 
+from anodetect.config.schema import Fraction, Positive, Scaling, Schema, Several
 from anodetect.detectors.base import Detector, Train, in_chunks
-from anodetect.features import Features
+
+
+class OCSVMConfig(Schema):
+    nu: Fraction
+    sharpness: Positive
+    most: Several
+    scaling: Scaling
 
 
 class OCSVM(Detector):
@@ -14,13 +21,12 @@ class OCSVM(Detector):
     far from the data. Fitting takes quadratic time, so it sees `most` samples.
     """
 
+    config: OCSVMConfig
     support: Tensor
     log_weight: Tensor
     gamma: Tensor
 
-    def __init__(self, features: Features, scaling: str, most: int, nu: float, sharpness: float) -> None:
-        super().__init__(features, scaling, most)
-        self.nu, self.sharpness = nu, sharpness
+    def build(self) -> None:
         for name in ("support", "log_weight", "gamma"):
             self.register_buffer(name, torch.zeros(0))
 
@@ -28,8 +34,8 @@ class OCSVM(Detector):
         from sklearn.svm import OneClassSVM
 
         z = z.flatten(1).double()
-        self.gamma = self.sharpness / z.var(0, correction=0).sum().clamp(min=1e-20)
-        svm = OneClassSVM(nu=self.nu, gamma=float(self.gamma)).fit(z.cpu().numpy())
+        self.gamma = self.config.sharpness / z.var(0, correction=0).sum().clamp(min=1e-20)
+        svm = OneClassSVM(nu=self.config.nu, gamma=float(self.gamma)).fit(z.cpu().numpy())
         self.support, self.log_weight = z.new_tensor(svm.support_vectors_), z.new_tensor(svm.dual_coef_[0]).log()
 
     def score(self, z: Tensor) -> Tensor:

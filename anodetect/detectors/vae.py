@@ -4,10 +4,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from anodetect.config.schema import Count, NotNegative, Score, Widths
 from anodetect.detectors import networks
-from anodetect.detectors.base import Schedule, Trained
+from anodetect.detectors.base import Trained, TrainedConfig
 from anodetect.detectors.reconstruction import RelativeError, mean_square
-from anodetect.features import Features
+
+
+class VAEConfig(TrainedConfig):
+    score: Score
+    hidden: Widths
+    latent: Count
+    kl_weight: NotNegative
+    channels: Widths = []
 
 
 class VAE(Trained):
@@ -18,30 +26,25 @@ class VAE(Trained):
     Pixels are Bernoulli and other features Gaussian. The latent is at most half as wide as the input.
     """
 
-    def __init__(
-        self,
-        features: Features,
-        schedule: Schedule,
-        score: str,
-        hidden: list[int],
-        latent: int,
-        kl_weight: float,
-        scaling: str = "none",
-        channels: list[int] | None = None,
-    ) -> None:
-        super().__init__(features, scaling, schedule)
-        self.pixels, self.kl_weight, latent = len(self.shape) == 3, kl_weight, max(1, min(latent, self.width // 2))
-        self.encoder = networks.encoder(self.shape, channels or [], hidden, 2 * latent)
-        self.decoder = networks.decoder(self.shape, channels or [], hidden, latent)
-        self.relative = RelativeError() if score == "default" else None
+    config: VAEConfig
 
-    def loss(self, z: Tensor) -> Tensor:
+    def build(self) -> None:
+        config = self.config
+        self.pixels, latent = len(self.shape) == 3, max(1, min(config.latent, self.width // 2))
+        self.encoder = networks.encoder(self.shape, config.channels, config.hidden, 2 * latent)
+        self.decoder = networks.decoder(self.shape, config.channels, config.hidden, latent)
+        self.relative = RelativeError() if config.score == "default" else None
+
+    def loss(self, z: Tensor) -> dict[str, Tensor]:
         mean, log_variance = self.encoder(z).chunk(2, dim=1)
         log_variance = log_variance.clamp(max=10)
         decoded = self.decoder(mean + torch.randn_like(mean) * (log_variance / 2).exp())
         misfit = F.binary_cross_entropy_with_logits if self.pixels else F.mse_loss
         divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum() / 2
-        return (misfit(decoded, z, reduction="sum") + self.kl_weight * divergence) / len(z)
+        return {
+            "reconstruction": misfit(decoded, z, reduction="sum") / len(z),
+            "kl": self.config.kl_weight / len(z) * divergence,
+        }
 
     def after_training(self, z: Tensor) -> None:
         if self.relative is not None:

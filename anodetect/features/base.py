@@ -1,6 +1,7 @@
 """What all features offer."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,10 @@ class Features(nn.Module):
     is_table = False
     fitted = False
     locates = False
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        super()._load_from_state_dict(*arguments)
+        self.fitted = True
 
     def learn(self, train: Samples) -> None:
         """Learn whatever the mapping needs."""

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from anodetect.config.schema import NotNegative, Several, Side
 from anodetect.data.images.pixels import reshape
 from anodetect.data.source import Samples
 from anodetect.features.base import Features
@@ -52,7 +53,14 @@ class Gradients(Features):
     locates = True
 
     def __init__(
-        self, shape: tuple[int, ...], size: int, directions: int, cells: int, components: int, align: bool, tone: float
+        self,
+        shape: tuple[int, ...],
+        size: Side,
+        directions: Several,
+        cells: Several,
+        components: Several,
+        align: bool,
+        tone: NotNegative,
     ) -> None:
         super().__init__()
         self.size, self.directions, self.align, self.tone = size, directions, align, tone

@@ -1,116 +1,109 @@
 """Features of pretrained networks, from timm."""
 
 import hashlib
-from functools import cached_property, lru_cache
-from pathlib import Path
-from typing import Any
+from contextlib import nullcontext
+from functools import cached_property
+from typing import Annotated, Any, Literal
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
+from anodetect.config.schema import Side
 from anodetect.data.source import Samples
+from anodetect.devices import exactly
 from anodetect.errors import AnodetectError, one_line
 from anodetect.features import cache
 from anodetect.features.base import Features, in_equal_chunks
+from anodetect.features.weights import state_for
 
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+ARCHITECTURES = {"resnet18": "resnet18.tv_in1k", "dinov2": "vit_small_patch14_dinov2.lvd142m"}
+"""ResNet-18 (He et al. 2016) with torchvision's ImageNet weights, and DINOv2-small (Oquab et al. 2024)."""
 PIXELS_AT_ONCE = 2**17
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:
-    """On such a CPU it is about three times as fast. A GPU is fast anyway, and its models should run on any CPU."""
+    """On such a CPU it is about three times as fast. A GPU is fast anyway, and other CPUs emulate it slowly."""
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-@lru_cache(maxsize=1)
-def _hub_state(architecture: str) -> dict[str, Tensor]:
-    from timm.models import load_state_dict_from_hf
-
-    return dict(load_state_dict_from_hf(f"timm/{architecture}", weights_only=True))
-
-
-def _read_state(architecture: str, weights: str | None) -> dict[str, Tensor]:
-    from timm.models import load_state_dict
-
-    if weights is not None and not Path(weights).expanduser().is_file():
-        raise AnodetectError(f"features.weights={weights} does not exist. Give a weights file of timm/{architecture}.")
-    try:
-        return (
-            _hub_state(architecture)
-            if weights is None
-            else load_state_dict(str(Path(weights).expanduser()), weights_only=True)
-        )
-    except Exception as error:  # of the network, the hub or the file
-        raise _unusable(architecture, weights, one_line(error)[:200]) from None
-
-
-def _unusable(architecture: str, weights: str | None, cause: str) -> AnodetectError:
-    return AnodetectError(
-        f"The weights {weights or architecture} could not be loaded ({cause}). Download model.safetensors from "
-        f"huggingface.co/timm/{architecture} and give it as features.weights."
-    )
-
-
 class Pretrained(Features):
-    """A unit vector for each image, or with `blocks` a grid of patch features from those blocks of the network.
+    """The network's pooled output as a unit vector, or with `blocks` a grid of patch features from those blocks.
 
-    The weights are saved with the model, and so is the precision: scoring always matches calibration.
+    The weights are saved with the model, and so is their precision. Weights in bfloat16 are computed with in float32
+    wherever that is the faster.
     """
 
-    architecture: str
     low_precision: Tensor
 
     def __init__(
         self,
         shape: tuple[int, ...],
-        size: int,
-        blocks: list[int] | None,
+        name: str,
+        size: Side | None,
+        blocks: Annotated[list[int], Field(min_length=1)] | None,
         weights: str | None,
-        precision: str,
+        precision: Literal["auto", "float32", "bfloat16"],
         cache: bool,
     ) -> None:
-        import timm
-
         super().__init__()
+        self.name, self.architecture = name, ARCHITECTURES.get(name, name)
         self.blocks, self.weights, self.precision, self.cache = blocks, weights, precision, cache
-        self.size = self.usable(size)
-        with torch.device("meta"):
-            network: Any = timm.create_model(self.architecture, num_classes=0, **self.options())
-        if blocks:
-            if max(blocks) >= len(network.feature_info):
-                raise AnodetectError(f"features.blocks must be below {len(network.feature_info)}, not {blocks}.")
-            network.prune_intermediate_layers(blocks, prune_norm=False)
-            chosen = [network.feature_info[block] for block in blocks]
-            side = -(-self.size // chosen[-1]["reduction"])
-            self.shape = sum(info["num_chs"] for info in chosen), side, side
-        else:
-            self.shape = (network.num_features,)
-        self.network = network.to_empty(device="cpu").eval().requires_grad_(False)
+        self._choose_size(size)
+        self.shape = self._measure(outline := self._pruned(self._create("meta")))
+        # Initialising takes time, and is needed only for buffers that a weights file does not hold.
+        is_whole = dict(outline.named_buffers()).keys() <= outline.state_dict().keys()
+        self.network = outline.to_empty(device="cpu") if is_whole else self._pruned(self._create("cpu"))
         self.register_buffer("low_precision", torch.tensor(False))
         self.register_load_state_dict_post_hook(lambda module, _: module.prepare())
 
-    def usable(self, size: int) -> int:
-        return size
+    def _create(self, device: str) -> Any:
+        import timm
 
-    def options(self) -> dict[str, Any]:
-        return {}
+        try:
+            with torch.device(device) if device == "meta" else nullcontext():
+                return timm.create_model(self.architecture, num_classes=0, **self.options).eval().requires_grad_(False)
+        except (RuntimeError, AssertionError) as error:
+            raise AnodetectError(f"features={self.name} cannot be built: {one_line(error)}") from None
 
-    def adapted(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
-        return state
+    def _choose_size(self, size: int | None) -> None:
+        """A transformer is built for one size, which is rounded to whole patches."""
+        self.options: dict[str, Any] = {}
+        native = self._create("meta")
+        trained_on = native.pretrained_cfg
+        self.size, self.mean, self.deviation = (
+            size or trained_on["input_size"][-1],
+            trained_on["mean"],
+            trained_on["std"],
+        )
+        if trained_on.get("fixed_input_size") and self.size != trained_on["input_size"][-1]:
+            patch = getattr(getattr(native, "patch_embed", None), "patch_size", [1])[0]
+            self.size = self.options["img_size"] = patch * max(1, round(self.size / patch))
+
+    def _pruned(self, network: Any) -> Any:
+        if self.blocks:
+            count = len(network.feature_info) if hasattr(network, "prune_intermediate_layers") else 0
+            if not all(-count <= block < count for block in self.blocks):
+                raise AnodetectError(f"features.blocks={self.blocks} must be among the {count} that {self.name} gives.")
+            self.blocks = [block % count for block in self.blocks]
+            network.prune_intermediate_layers(self.blocks, prune_norm=False)
+        return network
+
+    def _measure(self, outline: Any) -> tuple[int, ...]:
+        if not self.blocks:
+            return (getattr(outline, "head_hidden_size", None) or outline.num_features,)
+        x = torch.empty(1, 3, self.size, self.size, device="meta")
+        grids = outline.forward_intermediates(x, indices=self.blocks, intermediates_only=True)
+        return sum(grid.shape[1] for grid in grids), *grids[-1].shape[2:]
 
     def train(self, mode: bool = True) -> "Pretrained":
         return super().train(False)
 
     def learn(self, train: Samples) -> None:
-        state = self.adapted(_read_state(self.architecture, self.weights))
+        state = state_for(self._create("meta"), self.architecture, self.weights)
         for name, own in self.network.state_dict().items():
-            if name.endswith("num_batches_tracked"):  # old files lack it, and it has no effect
-                own.zero_()
-            elif name in state and state[name].shape == own.shape:
-                own.copy_(state[name])
-            else:
-                raise _unusable(self.architecture, self.weights, f"it has no {name} of shape {list(own.shape)}")
+            own.zero_() if name.endswith("num_batches_tracked") else own.copy_(state[name])
         self.low_precision.fill_(
             has_fast_bfloat16(train.device) if self.precision == "auto" else self.precision == "bfloat16"
         )
@@ -120,21 +113,34 @@ class Pretrained(Features):
         self.network.to(
             dtype=torch.bfloat16 if self.low_precision else torch.float32, memory_format=torch.channels_last
         )
+        self._suit_device()
+        vars(self).pop("settings", None)
+
+    def _suit_device(self) -> None:
+        low = bool(self.low_precision) and has_fast_bfloat16(self.low_precision.device)
+        self.network.to(dtype=torch.bfloat16 if low else torch.float32)
         for module in self.network.modules():
             if hasattr(module, "fused_attn"):  # on a CPU the fused kernel is twice as slow in bfloat16
-                module.fused_attn = not self.low_precision
+                module.fused_attn = not low
+
+    def _apply(self, fn: Any, recurse: bool = True) -> "Pretrained":
+        """torch calls this to move a module."""
+        super()._apply(fn, recurse)
+        self._suit_device()
+        return self
 
     @cached_property
     def settings(self) -> str:
         """Names all that the features depend on. Raise the first number whenever `_compute` changes."""
-        digest = hashlib.sha256(repr((1, self.size, self.blocks, self.low_precision.device.type)).encode())
+        digest = hashlib.sha256(repr((2, self.size, self.blocks, self.low_precision.device.type)).encode())
         for value in self.network.state_dict().values():
-            digest.update(value.flatten().view(torch.uint8).cpu().numpy())
-        return f"{type(self).__name__.lower()}-{digest.hexdigest()[:16]}"
+            digest.update(value.cpu().flatten().view(torch.uint8).numpy())
+        return f"{self.name}-{digest.hexdigest()[:16]}"
 
     def forward(self, x: Tensor) -> Tensor:
         def compute(images: Tensor) -> Tensor:
-            return in_equal_chunks(self._compute, images, max(1, PIXELS_AT_ONCE // self.size**2))
+            with exactly(images.device):
+                return in_equal_chunks(self._compute, images, max(1, PIXELS_AT_ONCE // self.size**2))
 
         if self.cache and cache.active.get() and not self.blocks:
             return cache.cached(compute, x, f"{self.settings}-{'x'.join(map(str, x.shape[1:]))}", self.shape[0])
@@ -143,7 +149,7 @@ class Pretrained(Features):
     def _compute(self, x: Tensor) -> Tensor:
         if x.shape[2:] != (self.size, self.size):
             x = F.interpolate(x, self.size, mode="bicubic", antialias=max(x.shape[2:]) > self.size)
-        x = (x - x.new_tensor(MEAN).view(3, 1, 1)) / x.new_tensor(DEVIATION).view(3, 1, 1)
+        x = (x - x.new_tensor(self.mean).view(3, 1, 1)) / x.new_tensor(self.deviation).view(3, 1, 1)
         x = x.to(dtype=next(self.network.parameters()).dtype, memory_format=torch.channels_last)
         if not self.blocks:
             return F.normalize(self.network(x).float())
@@ -152,27 +158,3 @@ class Pretrained(Features):
         grids = [grid if grid.shape[2:] == side else F.adaptive_avg_pool2d(grid, side) for grid in grids]
         patches = [F.layer_norm(grid.permute(0, 2, 3, 1).float(), grid.shape[1:2]) for grid in grids]
         return torch.cat(patches, 3).permute(0, 3, 1, 2) / self.shape[0] ** 0.5
-
-
-class ResNet18(Pretrained):
-    """The penultimate layer of ResNet-18 (He et al. 2016), with torchvision's ImageNet weights."""
-
-    architecture = "resnet18.tv_in1k"
-
-
-class DINOv2(Pretrained):
-    """The class token of DINOv2-small (Oquab et al. 2024). The size is rounded to whole patches."""
-
-    architecture = "vit_small_patch14_dinov2.lvd142m"
-
-    def usable(self, size: int) -> int:
-        return 14 * max(1, round(size / 14))
-
-    def options(self) -> dict[str, Any]:
-        return {"img_size": self.size}
-
-    def adapted(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
-        """With the position embedding resampled to this size."""
-        from timm.models.vision_transformer import checkpoint_filter_fn
-
-        return checkpoint_filter_fn(dict(state), self.network) if "pos_embed" in state else state

@@ -1,81 +1,25 @@
 """A detector with its calibration scores: what is fitted, saved, loaded and asked."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from lightning import LightningModule
-from torch import Tensor
 
 from anodetect.conformal.calibration import Calibration
 from anodetect.conformal.labels import as_labels
 from anodetect.conformal.scorer import CalibratedScorer, Scored
 from anodetect.conformal.sizes import Guarantee
-from anodetect.data.images.pixels import ImageForm
 from anodetect.data.inputs import annotation, source_to_score
-from anodetect.data.source import Form, Samples, Source
-from anodetect.data.tables.table import Column, TableForm
-from anodetect.detectors import build, build_features
-from anodetect.detectors.strata import NearestClass
-from anodetect.errors import AnodetectError
-from anodetect.features import Features
+from anodetect.data.source import Samples, Source
+from anodetect.data.stored import form_from
+from anodetect.detectors.detector import take_shapes
+from anodetect.detectors.factory import build, class_at
+from anodetect.errors import AnodetectError, one_line
 from anodetect.model import checkpoint
-
-
-class Scorer(LightningModule):
-    """The one path from a batch of raw input to scores, heat maps and predicted strata.
-
-    `spec` holds plain values: the `detector`, and the `features` and `names` of any predicted `classes`.
-    """
-
-    def __init__(self, spec: dict[str, Any], form: Form) -> None:
-        super().__init__()
-        self.spec, self.form, self.classifier = spec, form, None
-        shared: dict[str, Features] = {}
-        self.detector = build(spec["detector"], form.shape, shared)
-        if spec["classes"]:
-            self.classifier = NearestClass(build_features(spec["classes"]["features"], form.shape, shared))
-
-    def forward(self, x: Tensor) -> dict[str, Tensor]:
-        # Convolutions on a GPU would round to ten bits, and so disagree with a CPU that scores later.
-        exact = torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
-        with exact, torch.no_grad(), torch.autocast(x.device.type, enabled=False):
-            outputs = self.detector(x) | ({} if self.classifier is None else {"class": self.classifier(x)})
-        return {name: value.cpu() for name, value in outputs.items()}
-
-    def test_step(self, x: Tensor) -> dict[str, Tensor]:
-        return self(x)
-
-    def assess(self, samples: Samples, description: str = "Scoring") -> "Assessment":
-        assessment = self.gather(samples, map(self, samples.batches(description)))
-        samples.source.require_readable(samples.indices)
-        return assessment
-
-    def gather(self, samples: Samples, batches: Iterable[dict[str, Tensor]]) -> "Assessment":
-        """Join the outputs of all batches. A sample without a finite score is noted among its source's errors."""
-        source, parts = samples.source, list(batches) or [{"score": torch.zeros(0)}]
-        outputs = {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}
-        scores = outputs["score"].astype(np.float64)
-        for index in samples.indices[~np.isfinite(scores)].tolist():
-            cause = "its score is not finite; check it for extreme values, or train again with a lower model.lr"
-            source.errors.setdefault(index, f"sample {source.ids[index]}: {cause}")
-        scores[np.isin(samples.indices, list(source.errors))] = np.nan
-        strata = None if source.strata is None else source.strata[samples.indices]
-        if "class" in outputs:
-            strata = np.array(self.spec["classes"]["names"], dtype=object)[outputs["class"]]
-        return Assessment(scores, strata, outputs.get("heat"))
-
-
-@dataclass(frozen=True)
-class Assessment:
-    scores: np.ndarray
-    """NaN where a sample has none."""
-    strata: np.ndarray | None
-    heat: np.ndarray | None
+from anodetect.model.scorer import Scorer
 
 
 class Model(CalibratedScorer):
@@ -89,7 +33,7 @@ class Model(CalibratedScorer):
         self.scorer, self.keys = scorer.eval(), keys
 
     def __repr__(self) -> str:
-        detector, n = self.scorer.spec["detector"], sum(self.calibration.sizes.values())
+        detector, n = self.scorer.detector.spec, sum(self.calibration.sizes.values())
         return f"Model({detector['name']} on {self.scorer.form.kind} input, {self.guarantee}, calibrated on {n})"
 
     def to(self, device: str | torch.device) -> "Model":
@@ -135,9 +79,9 @@ class Model(CalibratedScorer):
     def save(self, path: str | os.PathLike[str]) -> None:
         calibration = self.calibration
         groups = None if calibration.groups is None else np.unique(calibration.groups, return_inverse=True)[1]
-        content = {
-            "spec": self.scorer.spec,
-            "form": asdict(self.scorer.form),  # type: ignore[call-overload]
+        content: dict[str, Any] = {
+            "spec": {"detector": self.scorer.detector.spec, "classes": self.scorer.classes},
+            "form": asdict(self.scorer.form),
             "state": self.scorer.state_dict(),
             "calibration": {
                 "scores": torch.from_numpy(calibration.scores),
@@ -150,7 +94,41 @@ class Model(CalibratedScorer):
             "guarantee": asdict(self.guarantee),
             "keys": self.keys,
         }
+        if "_target_" in self.scorer.detector.spec:
+            content["probe"] = _probe(self.scorer)
         checkpoint.write(checkpoint_file(path), content)
+
+
+def _probe(scorer: Scorer) -> torch.Tensor:
+    """The scores of fixed noise, which tell whether a user's class is still what was calibrated."""
+    noise = torch.rand(2, *scorer.form.shape, generator=torch.Generator().manual_seed(0))
+    return scorer(noise.to(scorer.device))["score"].double()
+
+
+def _scorer(content: dict[str, Any], own: Any) -> Scorer:
+    with torch.random.fork_rng([]):
+        detector = build(content["spec"]["detector"], form_from(content["form"]), own=own)
+        scorer = Scorer(detector, content["spec"]["classes"]).eval()
+    take_shapes(scorer, content["state"])
+    scorer.load_state_dict(content["state"])
+    if "probe" in content and not torch.allclose(
+        _probe(scorer), content["probe"], rtol=1e-2, atol=1e-6, equal_nan=True
+    ):
+        raise ValueError("it scores otherwise than when it was calibrated")
+    return scorer
+
+
+def _own_scorer(content: dict[str, Any], model: Any) -> Scorer:
+    if "_target_" not in (spec := content["spec"]["detector"]):
+        raise AnodetectError(f"It holds {spec['name']}, and needs no class. Leave model out.")
+    own = class_at(model) if isinstance(model, str) else model
+    try:
+        return _scorer(content, own)
+    except Exception as error:  # whatever another class, or other arguments, provoke
+        raise AnodetectError(
+            f"It was saved from a {spec['_target_']}, and this one does not fit ({one_line(error)[:200]}). Give an "
+            "instance made as in training. All that it learns must be in its parameters and buffers."
+        ) from None
 
 
 def checkpoint_file(path: str | os.PathLike[str]) -> Path:
@@ -159,18 +137,15 @@ def checkpoint_file(path: str | os.PathLike[str]) -> Path:
 
 
 @torch.inference_mode(False)
-def load(path: str | os.PathLike[str]) -> Model:
-    """Open a saved model, or the one in a run folder, on the CPU."""
+def load(path: str | os.PathLike[str], model: Any = None) -> Model:
+    """Open a saved model, or the one in a run folder, on the CPU.
+
+    One of your own class needs `model`: the class, its import path, or an instance made as in training.
+    """
     content = checkpoint.read(file := checkpoint_file(path))
     try:
-        stored, form = content["calibration"], content["form"]
-        if "columns" in form:
-            form = TableForm(**form | {"columns": [Column(**column) for column in form["columns"]]})
-        else:
-            form = ImageForm(**form)
-        with torch.random.fork_rng([]):
-            scorer = Scorer(content["spec"], form)
-        checkpoint.restore(scorer, content["state"])
+        stored = content["calibration"]
+        scorer = _scorer(content, None) if model is None else _own_scorer(content, model)
         arrays = {
             "scores": stored["scores"].numpy(),
             "groups": None if stored["groups"] is None else stored["groups"].numpy(),

@@ -13,7 +13,7 @@ from anodetect.data.source import Samples
 from anodetect.data.tables import cells
 from anodetect.data.tables.table import SURVEYED, Table, TableForm
 from anodetect.detectors.base import Detector, in_chunks
-from anodetect.model.calibrated import Scorer
+from anodetect.model.scorer import Scorer
 
 HEADER = ["id", "column", "value", "expected"]
 SHORTLIST, MOST_NAMED = 4, 3

@@ -1,71 +1,71 @@
-"""Fit on the training split, then calibrate. The command line and the Python API share this."""
+"""`anodetect.fit`."""
 
+import os
 from typing import Any
 
-import numpy as np
-import torch
-from lightning.pytorch.loggers import Logger
-
-from anodetect.config.resolve import describe, detector_spec, vector_features
-from anodetect.conformal.calibration import Calibration
-from anodetect.conformal.sizes import smallest_alpha
-from anodetect.console import log
+from anodetect.config.compose import add_config_dir, configured
 from anodetect.data.datamodule import DataModule
-from anodetect.data.source import Samples
+from anodetect.detectors.factory import create
+from anodetect.detectors.own import require_score
+from anodetect.devices import device_for, seeded
 from anodetect.errors import AnodetectError
-from anodetect.model.calibrated import Model, Scorer
-from anodetect.trainer import Curves
+from anodetect.model.calibrated import Model
+from anodetect.model.checks import idle_keys, require_acting
+from anodetect.model.training import train
 
-TIE = 1e-5
-"""Scores that differ by this share of their size are equal up to rounding."""
+OF_COMMANDS = ("out", "report", "tsne", "objective", "logger", "data.path", "data.development", "trainer.jobs_per_gpu")
 
 
-def fit_and_calibrate(data: DataModule, config: dict[str, Any], logger: Logger | None = None) -> Model:
-    source, train, device = data.source, data.train, data.train.device
-    spec: dict[str, Any] = {"detector": detector_spec(config, source.form.kind), "classes": None}
-    if data.predicts_strata:
-        assert source.strata is not None
-        names, classes = np.unique(source.strata[train.indices], return_inverse=True)
-        spec["classes"] = {"features": vector_features(config, source.form.kind), "names": names.tolist()}
-    choice = describe(config, spec["detector"], source.form.kind)
-    log.info(f"{choice}: {len(train)} to train, {len(data.calibration)} to calibrate.")
+def fit(
+    normal: Any,
+    model: Any = None,
+    seed: int | None = None,
+    *,
+    alpha: float | None = None,
+    confidence: float | None = None,
+    fdr: float | None = None,
+    groups: Any = None,
+    strata: Any = None,
+    predict_strata: bool = False,
+    columns: list[str] | None = None,
+    features: str | None = None,
+    overrides: dict[str, Any] | None = None,
+    config_dir: str | os.PathLike[str] | None = None,
+) -> Model:
+    """Fit a detector on most of the normal samples, and calibrate it on the rest.
 
-    gpus = [device] if device.type == "cuda" else []
-    with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(gpus):
-        torch.manual_seed(config["seed"])
-        scorer = Scorer(spec, source.form).to(device).eval()
-        scorer.detector.fit(train, Curves(device, logger).train)
-        if scorer.classifier is not None:
-            scorer.classifier.fit(train, torch.from_numpy(classes))
-        train.extracted.clear()
-        atol = _tie_tolerance(scorer, train.at_most(min(256, train.batch_size)))
+    What is left at None has the default of the command line: `model="auto"`, `seed=0`, `alpha=0.05`.
 
-    held = scorer.assess(data.calibration, "Calibrating")
-    calibration = Calibration(held.scores, data.calibration.groups, held.strata, atol, TIE, config["seed"])
-    for name in spec["classes"]["names"] if spec["classes"] else calibration.sizes:
-        calibration.require_enough(data.guarantee, name)
-    n = min(calibration.sizes.values())
-    unit = "samples" if calibration.groups is None else "groups"
-    where = "" if calibration.strata is None else " in the smallest stratum"
-    log.info(
-        f"With {n} calibration {unit}{where}, the smallest usable alpha is {smallest_alpha(n, config['confidence']):g}."
+    Args:
+        normal: An array, tensor or DataFrame, a torch Dataset or DataLoader, a list of images or image files, or the
+            path of a folder or table.
+        model: A name, a detector such as `VAE(latent=8)`, or any LightningModule with `score(x)`.
+        alpha, confidence, fdr: What `flag` keeps by default. The calibration split grows to what they need.
+        groups: Which samples are of one object: a value for each, a column, or a file-name pattern.
+        strata: What to calibrate separately by: a value for each sample, a column, or "subfolder".
+        predict_strata: Learn to predict the strata, which then need not be known at scoring time.
+        columns: The columns of a table to use, in place of all but ids and timestamps.
+        overrides: Any other config keys, such as `{"model.k": 5}` with `model="knn"`, or `{"trainer.max_epochs": 3}`.
+        config_dir: A folder of further configs, as for `--config-dir`. It stays known to later calls.
+    """
+    add_config_dir(None if config_dir is None else os.fspath(config_dir))
+    keys = {"seed": seed, "alpha": alpha, "confidence": confidence, "fdr": fdr} | (overrides or {})
+    module, name = (None, model) if isinstance(model, str | None) else (model, "own")
+    if module is not None:
+        require_score(module)
+    for key in [*(key for key, value in keys.items() if value is not None), *["features"] * bool(features)]:
+        if key in OF_COMMANDS or key.startswith("logger."):
+            raise AnodetectError(f"{key} is for train.py, and would have no effect here. Leave it out.")
+        if module is not None and key.startswith(("model", "features")):
+            raise AnodetectError(f"{key} would have no effect on a model that exists. Give it to its constructor.")
+    name = name or ("own" if "model._target_" in keys else None)
+    config = configured(keys, model=name, features=features, data="folder", callbacks=keys.pop("callbacks", None))
+    data = DataModule.of(
+        normal, data=config, groups=groups, strata=strata, predict_strata=predict_strata, columns=columns
     )
-    keys = {key: config["data"].get(key) for key in ("group", "stratum", "label", "normal")}
-    return Model(scorer, calibration, data.guarantee, keys | ({"group": None} if keys["group"] == "none" else {}))
-
-
-def _tie_tolerance(scorer: Scorer, train: Samples) -> float:
-    """How far rounding may move a score, judged on training samples. A model that scores all alike is refused."""
-    x = next(train.batches("Checking"))
-    noise = x[:2] + (1 + x[:2].abs()) * torch.randn(x[:2].shape).to(x.device)
-    scores, alone, of_noise = (scorer(batch)["score"].double() for batch in (x, x[:1], noise))
-    if not scores.isfinite().all():
-        raise AnodetectError("Training samples get scores that are not finite. Lower model.lr, or rescale the data.")
-    tolerance = max(TIE * float(scores.abs().median()), 4 * float((scores[0] - alone).abs()))
-    everything = torch.cat([scores, of_noise])
-    if everything.max() - everything.min() <= 2 * tolerance:
-        raise AnodetectError(
-            "The model has collapsed: it gives training samples and noise the same score. Check that the data varies, "
-            "train with a lower model.lr or fewer model.steps, or use model=knn."
-        )
-    return tolerance
+    if module is None:
+        require_acting([idle_keys(config, [data.splits.form.kind])])
+    with seeded(config["seed"], device := device_for(config["trainer"])):
+        module = create(config, data.splits.form) if module is None else module
+        data.serve(module, device)
+        return train(module, data, device).model

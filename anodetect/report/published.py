@@ -1,6 +1,6 @@
 """What the two papers report, to show beside our figures."""
 
-from anodetect.config.rules import GOLDSTEIN
+from anodetect.config.keys import GOLDSTEIN
 
 CIFAR_CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 DIGITS = [str(digit) for digit in range(10)]

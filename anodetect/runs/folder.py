@@ -1,11 +1,13 @@
 """A run's folder, which alone tells the state of the run."""
 
+import copy
 import json
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -14,14 +16,22 @@ import yaml
 from filelock import FileLock, Timeout
 
 from anodetect.config.compose import flattened
+from anodetect.config.keys import DEVICE_KEYS
 from anodetect.errors import AnodetectError
-from anodetect.files import LITTER, write_text
+from anodetect.files import LITTER, is_intact, write_text, writing
 
 FORMAT = 1
+ADVICE = "Nothing was changed; choose another out."
 RESULTS = (
     *("model.ckpt", "metrics.json", "scores.csv", "calibration.csv"),
-    *("samples.npz", "unusual.csv", "heatmaps", "figure.png"),
+    *("samples.npz", "unusual.csv", "heatmaps", "figure.png", "logs/metrics.csv"),
 )
+OF_SWEEPS = {
+    "summary.csv": "model,data,setting,digit,seed,",
+    "multirun.yaml": "anodetect",
+    "optimization_results.yaml": "name: optuna",
+}
+"""A sweep's own files, each with what tells it from a user's file of that name."""
 LIBRARIES = (
     "anodetect",
     "torch",
@@ -33,9 +43,16 @@ LIBRARIES = (
     "numpy",
     "hydra-core",
 )
-WITHOUT_EFFECT = ("out", "logger", "trainer", "report", "record")
+WITHOUT_EFFECT = ("out", "logger", "report", "objective", "record", "resolved")
+ABSENT_BEFORE_0_3 = {
+    "validation": {"share": 0.05, "most": 256},
+    "callbacks": {},
+    "ckpt_path": None,
+    "objective": "auroc",
+}
 
 
+@cache
 def _versions() -> dict[str, str | None]:
     def installed(name: str) -> str | None:
         try:
@@ -48,7 +65,10 @@ def _versions() -> dict[str, str | None]:
 
 def effective(config: dict[str, Any]) -> dict[str, Any]:
     """The dotted keys that can make one run's results differ from another's."""
-    return flattened({key: value for key, value in config.items() if key not in WITHOUT_EFFECT})
+    flat = flattened({key: value for key, value in config.items() if key not in WITHOUT_EFFECT})
+    idle = {f"trainer.{key}" for key in DEVICE_KEYS} | ({"ckpt_path"} if flat.get("ckpt_path") == "last" else set())
+    flat["callbacks"] = swept_value(config, "callbacks")
+    return {key: value for key, value in flat.items() if key not in idle}
 
 
 def is_evaluation(config: dict[str, Any]) -> bool:
@@ -70,6 +90,11 @@ class RunFolder:
         return (self.path / "metrics.json").is_file()
 
     @property
+    def complete(self) -> bool:
+        """Finished, and still with a model that opens. An evaluation has none."""
+        return self.finished and (is_intact(self.path / "model.ckpt") or is_evaluation(self.config()))
+
+    @property
     def holds_sweep(self) -> bool:
         return (self.path / "multirun.yaml").exists()
 
@@ -80,7 +105,7 @@ class RunFolder:
 
     @property
     def ended(self) -> bool:
-        return self.finished or bool(self.error)
+        return bool(self.error) or self.complete
 
     def _read(self, name: str, parse: Any) -> dict[str, Any]:
         try:
@@ -96,50 +121,96 @@ class RunFolder:
             raise AnodetectError(f"{self.path / 'config.yaml'} is not anodetect's. Choose another folder.")
         if config["record"]["format"] != FORMAT:
             raise AnodetectError(f"{self.path} has a format newer than version {FORMAT}. Upgrade anodetect.")
-        return config
+        if is_evaluation(config) or not isinstance(config.get("data"), dict):
+            return config
+        return copy.deepcopy(ABSENT_BEFORE_0_3) | config | {"data": {"development": False} | config["data"]}
 
     def metrics(self) -> dict[str, Any]:
         return self._read("metrics.json", json.loads)
 
     def require_free_for(self, config: dict[str, Any], content: str | None) -> None:
         """Refuse to replace anything but this same run, or one of its kind that never finished."""
-        advice = "Nothing was changed; choose another out."
-        if self.path.exists() and not self.path.is_dir():
-            raise AnodetectError(f"out={self.path} is a file. {advice}")
+        self._require_no_file()
         if self.holds_sweep:
-            raise AnodetectError(f"{self.path} holds a sweep. {advice}")
+            raise AnodetectError(f"{self.path} holds a sweep. {ADVICE}")
         if not self.started:
             if taken := [name for name in RESULTS if (self.path / name).exists()]:
-                raise AnodetectError(f"{self.path} already holds {taken[0]}. {advice}")
+                raise AnodetectError(f"{self.path} already holds {taken[0]}. {ADVICE}")
             return
         stored = self.config()
         if is_evaluation(stored) != is_evaluation(config):
             raise AnodetectError(
-                f"{self.path} holds {'an evaluation' if is_evaluation(stored) else 'a training run'}. {advice}"
+                f"{self.path} holds {'an evaluation' if is_evaluation(stored) else 'a training run'}. {ADVICE}"
             )
         if self.finished:
             old, new = effective(stored), effective(config)
-            if changed := [key for key in new if key in old and old[key] != new[key]]:
-                raise AnodetectError(f"{self.path} holds a finished run with {changed[0]}={old[changed[0]]}. {advice}")
+            for key in (
+                key for key in [*(key for key in new if key in old), *old, *new] if old.get(key) != new.get(key)
+            ):
+                raise AnodetectError(f"{self.path} holds a finished run with {key}={old.get(key)}. {ADVICE}")
             if stored["record"].get("content") != content:
-                raise AnodetectError(f"{self.path} holds a finished run on files that have changed since. {advice}")
+                raise AnodetectError(f"{self.path} holds a finished run on files that have changed since. {ADVICE}")
+
+    def _require_no_file(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise AnodetectError(f"out={self.path} is a file. {ADVICE}")
+
+    def require_free_for_sweep(self) -> None:
+        self._require_no_file()
+        if self.started:
+            raise AnodetectError(f"{self.path} holds a single run. Choose another out for a sweep.")
+        for name, mark in OF_SWEEPS.items():
+            if (file := self.path / name).exists() and not (
+                self.holds_sweep and file.is_file() and mark.encode() in file.read_bytes()
+            ):
+                raise AnodetectError(f"{file} is not anodetect's, and a sweep would write over it. {ADVICE}")
+
+    def require_apart_from(self, data: Path, key: str) -> None:
+        """What a run reads must be none of what it writes."""
+        if (here := self.path.resolve()).is_relative_to(data):
+            raise AnodetectError(f"out={self.path} lies inside {key}, where its files would be read as data. Move it.")
+        if any(data.is_relative_to(here / name) for name in (*RESULTS, *OF_SWEEPS, "report-tables")):
+            raise AnodetectError(f"{key}={data} is where the results would be written. {ADVICE}")
+
+    def create(self) -> None:
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
 
     @contextmanager
     def claimed(self, config: dict[str, Any], content: str | None, **record: Any) -> Iterator[bool]:
         """Hold the folder for this run, and tell whether it is still to be done. A failed run leaves no results."""
         self.require_free_for(config, content)
-        self.path.mkdir(parents=True, exist_ok=True)
+        self.create()
         with self._lock():
             self.require_free_for(config, content)  # another process may have finished here meanwhile
             try:
-                if not self.finished:
+                if needed := not self.complete:
                     self._reset()
-                    record = {"format": FORMAT, "content": content, **record, "versions": _versions()}
-                    text = yaml.safe_dump(config | {"record": record}, sort_keys=False, allow_unicode=True)
-                    write_text(self.path / "config.yaml", text)
-                yield not self.finished
+                    (self.path / "error.txt").unlink(missing_ok=True)
+                    self.describe(config, content, **record)
+                yield needed
             finally:
                 self._reset()
+
+    @contextmanager
+    def claimed_for_sweep(self) -> Iterator[None]:
+        self.create()
+        try:
+            held = self._lock(blocking=False).acquire()
+        except Timeout:
+            raise AnodetectError(
+                f"Another command is at work in {self.path}. Wait for it, or choose another out."
+            ) from None
+        try:
+            with held:
+                yield
+        finally:
+            self.remove_if_empty()
+
+    def describe(self, config: dict[str, Any], content: str | None, **record: Any) -> None:
+        record = {"format": FORMAT, "content": content, **record, "versions": _versions()}
+        text = yaml.safe_dump(config | {"record": record}, sort_keys=False, allow_unicode=True)
+        write_text(self.path / "config.yaml", text)
 
     def _lock(self, blocking: bool = True) -> FileLock:
         return FileLock(self.path / ".lock", blocking=blocking)
@@ -204,5 +275,7 @@ def such_as(root: Path) -> str:
 
 def swept_value(config: dict[str, Any], key: str) -> Any:
     """The value of a dotted key, or the name of a group's option."""
+    if key == "callbacks":
+        return "+".join(config.get(key, ())) or "none"
     flat = flattened(config)
     return flat.get(key, flat.get(f"{key}.name"))

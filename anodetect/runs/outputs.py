@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from anodetect.callbacks import Evaluation
 from anodetect.console import log, progress
 from anodetect.data.images.folder import ImageFiles
 from anodetect.data.images.pixels import thumbnails
@@ -15,6 +14,7 @@ from anodetect.data.source import Samples, Source
 from anodetect.errors import one_line
 from anodetect.files import atomic, write_csv
 from anodetect.model.calibrated import Model
+from anodetect.model.evaluation import Evaluation
 from anodetect.runs.pictures import heat_map
 
 LARGEST_HEAT_MAP = 768

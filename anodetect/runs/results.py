@@ -105,12 +105,13 @@ def _is_the_models_own(key: str) -> bool:
 
 def _differing(runs: list[Run]) -> list[str]:
     """Keys that differ among runs on one kind of data. Each model has its own keys, which need not match others'."""
-    keys: list[str] = []
-    first: dict[tuple[object, ...], object] = {}
-    for run in runs:
-        for key, value in effective(run.config).items():
-            among = run.data.get("source"), run.model if _is_the_models_own(key) else None
-            if first.setdefault((*among, key), value) != value:
+    configs, keys = {run: effective(run.config) for run in runs}, []
+    on_same_data = grouped(runs, lambda run: run.data.get("source")).values()
+    of_same_model = grouped(runs, lambda run: (run.data.get("source"), run.model, configs[run].get("features.name")))
+    for key in dict.fromkeys(key for config in configs.values() for key in config):
+        for peers in of_same_model.values() if _is_the_models_own(key) else on_same_data:
+            values = [configs[run].get(key) for run in peers if key in configs[run] or not key.startswith("callbacks.")]
+            if any(value != values[0] for value in values):
                 keys.append("features" if key == "features.name" else key)
     return [key for key in dict.fromkeys(keys) if key not in (*STANDARD, "tsne")]
 

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from anodetect.callbacks import Evaluation
 from anodetect.data.images.pixels import thumbnails, to_unit
 from anodetect.data.source import Samples
 from anodetect.data.tables.table import TableForm
 from anodetect.files import atomic, write_csv
-from anodetect.model.calibrated import Scorer
+from anodetect.model.evaluation import Evaluation
 from anodetect.model.explaining import having, pictures, unusual_columns
+from anodetect.model.scorer import Scorer
 from anodetect.runs.embedding import tsne
 from anodetect.runs.folder import is_evaluation
 from anodetect.runs.outputs import dispensable

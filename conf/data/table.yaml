@@ -7,3 +7,4 @@ test_share: 0.2  # of the normal rows, if there is a label
 columns: null  # by default all but ids and timestamps
 group: null  # a column that names the object of each row, or none; by default copied rows are found
 stratum: null  # a column, or predicted:COLUMN
+development: false  # true tests on a third of the test split only, for tuning

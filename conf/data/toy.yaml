@@ -4,3 +4,4 @@ samples: 2500
 test_samples: 1000  # of each kind
 degrees: 180
 noise: 0.005
+development: false  # true tests on a third of the test split only, for tuning

@@ -1,5 +1,7 @@
 """Images held in memory as one tensor."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -32,7 +34,10 @@ class ImageArray(Source):
         return np.array_split(indices, min(len(indices), 1 + len(indices) * self.images[0].numel() // 2**22))
 
     def _read(self, indices: np.ndarray, native: bool = False) -> Tensor:
-        x = self.images[indices].float() if native else to_unit(self.images[indices])
+        # Older versions of torch cannot index uint16.
+        stored = self.images.view(torch.int16) if self.images.dtype == torch.uint16 else self.images
+        pixels = stored[indices].view(self.images.dtype)
+        x = pixels.float() if native else to_unit(pixels)
         if self.images.is_floating_point():
             self._blame(indices, ~x.flatten(1).isfinite().all(1), "holds NaN or infinity; fill or drop it")
             x.nan_to_num_(0, 0, 0)
@@ -51,6 +56,9 @@ class ImageArray(Source):
             if low == 0 and high <= 255 and (high > 32 or not self.images.is_floating_point()):
                 high = 255.0 if self.images.is_floating_point() else 1.0
         return ImageForm.suiting(self.images.shape[2], self.images.shape[3], grey, self.photo_size, low=low, high=high)
+
+    def as_given(self, form: ImageForm) -> ImageForm:
+        return replace(form, channels=self.images.shape[1], height=self.images.shape[2], width=self.images.shape[3])
 
     def batch(self, indices: np.ndarray) -> Tensor:
         low, high = self.form.low, self.form.high

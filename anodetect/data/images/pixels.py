@@ -1,6 +1,5 @@
 """Images from files and arrays, brought to one form."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,7 +100,7 @@ def read_image(image: Path | Image.Image) -> Tensor:
     try:
         if isinstance(image, Image.Image):
             return pixels_of(image)
-        with warnings.catch_warnings(action="ignore"), Image.open(image) as opened:
+        with Image.open(image) as opened:
             return pixels_of(opened)
     except AnodetectError:
         raise

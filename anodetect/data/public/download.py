@@ -1,20 +1,24 @@
 """Fetch a public data set once, whole, however many processes ask for it."""
 
 import hashlib
-import socket
-import tempfile
+import shutil
+import time
 from collections.abc import Callable
-from importlib import import_module
+from http import HTTPStatus
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
+import requests
+import urllib3
 from filelock import FileLock
 
-from anodetect.console import log
+from anodetect.console import log, progress
 from anodetect.errors import AnodetectError, one_line
-from anodetect.files import data_dir
+from anodetect.files import data_dir, safe_name
 
-TIMEOUT_SECONDS = 4
+CONNECT_SECONDS, STALL_SECONDS, ATTEMPTS = 4, 30, 3
+USER_AGENT = "anodetect (data set download)"
 IDX_FILES = [f"{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in ("images-idx3", "labels-idx1")]
 TORCHVISION = {
     "mnist": ("MNIST", "MNIST/raw", IDX_FILES),
@@ -42,37 +46,91 @@ SPEECH = (3686, 401, 61)
 """Rows, columns and outliers of the one table whose checksum is not known."""
 
 
+def _continue(url: str, part: Path) -> None:
+    """Append what is still missing. Some hosts refuse the default User-Agent of Python's libraries."""
+    have = part.stat().st_size
+    headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    with requests.get(url, headers=headers, stream=True, timeout=(CONNECT_SECONDS, STALL_SECONDS)) as response:
+        if have and response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return
+        response.raise_for_status()
+        resumes, size = (
+            response.status_code == HTTPStatus.PARTIAL_CONTENT,
+            int(response.headers.get("Content-Length", 0)),
+        )
+        with part.open("ab" if resumes else "wb") as file, progress(size, "Downloading", "B", unit_scale=True) as bar:
+            while chunk := response.raw.read1(2**16):
+                bar.update(file.write(chunk))
+
+
+def download(urls: list[str], file: Path) -> None:
+    """From any of the mirrors. It gives up after a few attempts in a row that gain nothing, and keeps what it has."""
+    part, fruitless = file.with_name(f"{file.name}.part"), 0
+    file.parent.mkdir(parents=True, exist_ok=True)
+    part.touch()
+    most = part.stat().st_size
+    for url in cycle(urls):
+        try:
+            _continue(url, part)
+            part.replace(file)
+            return
+        except (requests.RequestException, urllib3.exceptions.HTTPError):
+            fruitless, most = 0 if part.stat().st_size > most else fruitless + 1, max(most, part.stat().st_size)
+            if fruitless >= ATTEMPTS * len(urls):
+                raise
+            time.sleep(0.2 * fruitless)
+
+
 def ensure(name: str, present: Callable[[Path], bool], fetch: Callable[[Path], object], advice: str) -> Path:
-    """The path `name` under the data folder. If it is not `present`, `fetch` creates it under a temporary root."""
+    """The path `name` under the data folder. If it is not `present`, `fetch` creates it under another root."""
     root = data_dir()
-    target = root / name
+    target, staging = root / name, root / f".{safe_name(name)}"
     if present(target):
         return target
-    timeout = socket.getdefaulttimeout()
     try:
         root.mkdir(parents=True, exist_ok=True)
-        with FileLock(root / f".{target.name}.lock"), tempfile.TemporaryDirectory(dir=root, prefix=".") as staging:
+        with FileLock(f"{staging}.lock"):
             if not present(target):
                 log.info(f"Downloading {name} to {root}")
-                socket.setdefaulttimeout(TIMEOUT_SECONDS)  # torchvision sets none
-                fetch(Path(staging))
-                for file in (file for file in Path(staging).rglob("*") if file.is_file()):
-                    final = root / file.relative_to(staging)
-                    final.parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    fetch(staging)
+                except AnodetectError:  # a wrong checksum, so there is nothing to resume
+                    shutil.rmtree(staging)
+                    raise
+                for file in [file for file in staging.rglob("*") if file.is_file()]:
+                    (final := root / file.relative_to(staging)).parent.mkdir(parents=True, exist_ok=True)
                     file.replace(final)
+                shutil.rmtree(staging)
     except Exception as error:  # network, disk and checksum errors of several libraries
         raise AnodetectError(f"{target} is missing and could not be downloaded ({one_line(error)}). {advice}") from None
-    finally:
-        socket.setdefaulttimeout(timeout)
     return target
 
 
 def torchvision_files(name: str) -> Path:
-    dataset, folder, needed = TORCHVISION[name]
+    """torchvision has the addresses and the checksums, and unpacks what it finds in place."""
+    class_name, folder, needed = TORCHVISION[name]
+
+    def fetch(root: Path) -> None:
+        from torchvision import datasets
+
+        dataset = getattr(datasets, class_name)
+        if hasattr(dataset, "mirrors"):
+            archives = [
+                ([url + file for url in dataset.mirrors], root / folder / file, md5) for file, md5 in dataset.resources
+            ]
+        else:
+            archives = [([dataset.url], root / dataset.filename, dataset.tgz_md5)]
+        for urls, file, md5 in archives:
+            if not file.exists():
+                download(urls, file)
+            if not datasets.utils.check_integrity(file, md5):
+                raise AnodetectError(f"the checksum of {file.name} differs")
+            datasets.utils.extract_archive(file)
+
     return ensure(
         folder,
         lambda target: all((target / file).is_file() for file in needed),
-        lambda root: getattr(import_module("torchvision.datasets"), dataset)(root, download=True),
+        fetch,
         f"Put {', '.join(needed)} there, unpacked, or set ANODETECT_DATA_DIR. data=mnist_sample needs no download.",
     )
 
@@ -94,10 +152,7 @@ def goldstein_file(name: str) -> Path:
     file, url = f"goldstein/{name}-unsupervised-ad.csv", DATAVERSE.format(GOLDSTEIN[name][0])
 
     def fetch(root: Path) -> None:
-        import pooch
-
-        (root / file).parent.mkdir()
-        pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)(url, str(root / file), None)
+        download([url], root / file)
         _verified(root / file, name)
 
     return _verified(ensure(file, Path.is_file, fetch, f"Save {url} there, or set ANODETECT_DATA_DIR."), name)

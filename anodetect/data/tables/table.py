@@ -1,6 +1,6 @@
 """Rows of a table, matched by column name and encoded as numbers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ class Column:
     median: float = 0.0
     marks_empty: bool = False
     categories: list[str] = field(default_factory=list)
+    fill: float = 0.0
+    """What an empty cell becomes."""
 
     @property
     def width(self) -> int:
@@ -47,7 +49,7 @@ class Column:
             return cells.zero_().scatter_(1, features[:, :-1].argmax(1, keepdim=True), 1)
         if self.marks_empty:
             cells[:, 1] = features[:, 1] > 0.5
-            cells[:, 0] *= 1 - cells[:, 1]
+            cells[cells[:, 1] == 1, 0] = self.fill
         return cells
 
     def decode(self, features: np.ndarray, other: np.ndarray) -> str:
@@ -155,6 +157,9 @@ class Table(Source):
         require_width(form.shape[0])
         return form
 
+    def as_given(self, form: TableForm) -> TableForm:
+        return replace(form, columns=[replace(column, median=0.0, fill=column.median) for column in form.columns])
+
     def _learn_column(self, name: str, indices: np.ndarray, mark: str) -> Column | str:
         """The column's encoding, or why it is left out."""
         column, free = self.frame[name].iloc[indices], self.chosen is None
@@ -232,7 +237,7 @@ class Table(Source):
             )
             self.errors.setdefault(row, f"{self._where(row)}: {cause}")
         empty = np.isnan(values)
-        out[:, 0] = np.where(empty | wrong, 0, values - column.median)
+        out[:, 0] = np.where(empty | wrong, column.fill, values - column.median)
         if column.marks_empty:
             out[:, 1] = empty
         elif count := (empty & ~wrong).sum():

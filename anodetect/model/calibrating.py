@@ -1,0 +1,86 @@
+"""From a fitted module to a calibrated model."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from anodetect.config.resolve import vector_features
+from anodetect.conformal.calibration import Calibration
+from anodetect.conformal.sizes import Guarantee, smallest_alpha
+from anodetect.console import log
+from anodetect.data.datamodule import DataModule
+from anodetect.data.source import Samples
+from anodetect.detectors.base import Detector
+from anodetect.detectors.own import Own
+from anodetect.detectors.trained import snapshot
+from anodetect.devices import exactly, seeded
+from anodetect.errors import AnodetectError
+from anodetect.model.calibrated import Model
+from anodetect.model.scorer import Scorer
+
+TIE = 1e-5
+"""Scores that differ by this share of their size are equal up to rounding."""
+NOT_ROUNDING = 1e-2
+
+
+def calibrated(module: Any, data: DataModule, guarantee: Guarantee, device: torch.device) -> Model:
+    """The model holds a copy of the module, so that training it further cannot outdate the calibration."""
+    data.serve(module, device)
+    config, held = data.config, data.splits.calibration
+    with seeded(config["seed"], device), exactly(device):
+        scorer = _scorer(module, data, device)
+        atol = _tie_tolerance(scorer, data.splits.train.at_most(min(256, held.batch_size)))
+    assessed = scorer.assess(held, "Calibrating")
+    calibration = Calibration(assessed.scores, held.groups, assessed.strata, atol, TIE, config["seed"])
+    for name in scorer.classes["names"] if scorer.classes else calibration.sizes:
+        calibration.require_enough(guarantee, name)
+    n = min(calibration.sizes.values())
+    unit = "samples" if calibration.groups is None else "groups"
+    where = "" if calibration.strata is None else " in the smallest stratum"
+    log.info(
+        f"With {n} calibration {unit}{where}, the smallest usable alpha is {smallest_alpha(n, guarantee.confidence):g}."
+    )
+    keys = {key: config["data"].get(key) for key in ("group", "stratum", "label", "normal")}
+    return Model(scorer, calibration, guarantee, keys | ({"group": None} if keys["group"] == "none" else {}))
+
+
+def _scorer(module: Any, data: DataModule, device: torch.device) -> Scorer:
+    source, train = data.source, data.splits.train
+    if isinstance(module, Detector):
+        module.require_learned()
+        detector = snapshot(module)
+    else:
+        (detector := Own(snapshot(module), source.form)).fit(train)
+    if not data.predicts_strata:
+        return Scorer(detector, None).to(device).eval()
+    assert source.strata is not None
+    names, classes = np.unique(source.strata[train.indices], return_inverse=True)
+    features = vector_features(data.config["features"], source.form.kind)
+    scorer = Scorer(detector, {"features": features, "names": names.tolist()}).to(device).eval()
+    assert scorer.classifier is not None
+    scorer.classifier.fit(train, torch.from_numpy(classes))
+    return scorer
+
+
+def _tie_tolerance(scorer: Scorer, train: Samples) -> float:
+    """How far rounding may move a score, judged on training samples. A model that scores all alike is refused."""
+    x = next(train.batches("Checking"))
+    noise = x[:2] + (1 + x[:2].abs()) * torch.randn(x[:2].shape).to(x.device)
+    scores, alone, of_noise = (scorer(batch)["score"].double() for batch in (x, x[:1], noise))
+    if not scores.isfinite().all():
+        raise AnodetectError("Training samples get scores that are not finite. Lower model.lr, or rescale the data.")
+    size, moved = float(scores.abs().median()), float((scores[0] - alone).abs())
+    if isinstance(scorer.detector, Own) and not moved <= NOT_ROUNDING * (size + float(scores.std())):
+        raise AnodetectError(
+            f"A sample scores {float(scores[0]):.4g} in a batch and {float(alone):.4g} alone. The false anomaly rate "
+            "holds only if score(x) uses neither the other samples of the batch nor random numbers."
+        )
+    tolerance = max(TIE * size, 4 * moved)
+    everything = torch.cat([scores, of_noise])
+    if everything.max() - everything.min() <= 2 * tolerance:
+        raise AnodetectError(
+            "The model has collapsed: it gives training samples and noise the same score. Check that the data varies, "
+            "train with a lower model.lr or fewer model.steps, or use model=knn."
+        )
+    return tolerance

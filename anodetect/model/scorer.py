@@ -1,0 +1,60 @@
+"""The one path from raw input to scores."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from torch import Tensor
+
+from anodetect.data.source import Samples
+from anodetect.detectors.base import Detector
+from anodetect.detectors.strata import NearestClass
+from anodetect.devices import exactly
+from anodetect.features import build_features
+
+
+class Scorer(LightningModule):
+    """Gives a batch's scores, heat maps and predicted strata. `classes` holds the `features` and `names` of those."""
+
+    def __init__(self, detector: Detector, classes: dict[str, Any] | None) -> None:
+        super().__init__()
+        self.detector, self.classes, self.form, self.classifier = detector, classes, detector.form, None
+        if classes:
+            self.classifier = NearestClass(
+                build_features(classes["features"], self.form.shape, detector.shared_features)
+            )
+
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        with exactly(x.device):
+            outputs = self.detector(x) | ({} if self.classifier is None else {"class": self.classifier(x)})
+        return {name: value.cpu() for name, value in outputs.items()}
+
+    def assess(self, samples: Samples, description: str = "Scoring") -> "Assessment":
+        assessment = self.gather(samples, map(self, samples.batches(description)))
+        samples.source.require_readable(samples.indices)
+        return assessment
+
+    def gather(self, samples: Samples, batches: Iterable[dict[str, Tensor]]) -> "Assessment":
+        """Join the outputs of all batches. A sample without a finite score is noted among its source's errors."""
+        source, parts = samples.source, list(batches) or [{"score": torch.zeros(0)}]
+        outputs = {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}
+        scores = outputs["score"].astype(np.float64)
+        for index in samples.indices[~np.isfinite(scores)].tolist():
+            cause = "its score is not finite; check it for extreme values, or train again with a lower model.lr"
+            source.errors.setdefault(index, f"sample {source.ids[index]}: {cause}")
+        scores[np.isin(samples.indices, list(source.errors))] = np.nan
+        strata = None if source.strata is None else source.strata[samples.indices]
+        if self.classes and "class" in outputs:
+            strata = np.array(self.classes["names"], dtype=object)[outputs["class"]]
+        return Assessment(scores, strata, outputs.get("heat"))
+
+
+@dataclass(frozen=True)
+class Assessment:
+    scores: np.ndarray
+    """NaN where a sample has none."""
+    strata: np.ndarray | None
+    heat: np.ndarray | None
