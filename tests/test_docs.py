@@ -70,6 +70,19 @@ def test_the_readmes_python(cli):
     assert names["anodetect"].load("model.ckpt").score(names["new"]).shape == (5,)
 
 
+@pytest.mark.filterwarnings("ignore:::lightning")
+def test_the_lightning_page(cli):
+    by_hand, module = blocks("docs/lightning.md", "python")
+    exec(by_hand, names := {})
+    (result,) = names["results"]
+    assert result["test/auroc"] > 0.7 and 0.025 < result["test/false_anomaly_rate"] < 0.075
+    assert names["trainer"].global_step == 400 and names["anodetect"].load("model.ckpt")
+    Path("mine.py").write_text(module)
+    for _, script, *arguments in commands(*blocks("docs/lightning.md", "bash")):
+        code, printed = cli(Path(script).stem, *arguments, "logger=none")
+        assert code == 0 and float(re.search(r"AUROC +(\S+)", printed)[1]) > 0.9, printed
+
+
 def test_the_example_preset(cli):
     Path("configs/experiment").mkdir(parents=True)
     Path("configs/experiment/line.yaml").write_text(*blocks("docs/configuration.md", "yaml"))
@@ -78,8 +91,20 @@ def test_the_example_preset(cli):
     assert code == 0 and "Fitting knn on raw features: 101 to train, 99 to calibrate" in printed
 
 
-def test_the_example_detector_works_with_the_wheel_outside_the_checkout(tmp_path):
+WITH_CONSTRUCTOR = """    def __init__(self, features, scaling):
+        super().__init__(features, scaling)
+        self.register_buffer("middle", torch.zeros(0))
+"""
+
+
+@pytest.mark.parametrize("has_constructor", [False, True])
+def test_the_example_detector_works_with_the_wheel_outside_the_checkout(has_constructor, tmp_path):
     text = (ROOT / "docs/extending.md").read_text()
+    if has_constructor:
+        text, found = re.subn(
+            r"    config: CentroidConfig\n.*?self.shape\)\)\n", WITH_CONSTRUCTOR, text, flags=re.DOTALL
+        )
+        assert found == 1
     for name, content in re.findall(r"^`(centroid/\S+)`.*?```\w+\n(.*?)```", text, re.DOTALL | re.MULTILINE):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)

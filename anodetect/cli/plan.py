@@ -160,6 +160,7 @@ def make_plan(arguments: Arguments) -> Plan:
     swept = list(axes)
     OmegaConf.register_new_resolver("job_name", lambda _root_: job_name(_named(resolved(_root_)), swept), replace=True)
     fixed = [str(override.input_line) for key, override in overrides.items() if key not in axes]
+    of_jobs = [line for line in fixed if not line.lstrip("+~").startswith("hydra")]  # a launcher adds Hydra's own
     jobs: list[Job] = []
     for number, point in enumerate(_points(axes, is_search)):
         composed = compose("train", [*fixed, *point])
@@ -167,7 +168,7 @@ def make_plan(arguments: Arguments) -> Plan:
         if not jobs:
             out = arguments.out(composed, is_sweep)
         name = _subdir(composed, number) if is_sweep else ""
-        own = [*fixed, *point, *writing_to(out), f"hydra.sweep.subdir={quoted(name)}"]
+        own = [*(of_jobs if is_sweep else fixed), *point, *writing_to(out), f"hydra.sweep.subdir={quoted(name)}"]
         jobs.append(Job(config, RunFolder(out / name), own))
     require_acting([idle_keys(job.config) for job in jobs])
     if not is_sweep:
