@@ -1,7 +1,6 @@
 """The conformal callback."""
 
 import time
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from anodetect.config.compose import default_alpha
 from anodetect.conformal.sizes import Guarantee
 from anodetect.data.datamodule import SEALED, DataModule
-from anodetect.data.loaders import input_of, samples_in
+from anodetect.data.loaders import samples_in, to_score
 from anodetect.detectors.base import Detector
 from anodetect.detectors.own import require_score
 from anodetect.errors import AnodetectError
@@ -50,7 +49,9 @@ class ConformalEvaluation(Callback):
     def model(self) -> Model:
         """The module with its calibration, as `anodetect.fit` returns it: it can flag new samples, and be saved."""
         if self.data is None:
-            raise AnodetectError("There is no model yet. Give the Trainer a module and an anodetect.DataModule.")
+            raise AnodetectError(
+                "There is nothing to calibrate on yet. Run the Trainer once with an anodetect.DataModule."
+            )
         self.data.require_not_fitting()
         if self._model is None:
             start = time.perf_counter()
@@ -62,9 +63,18 @@ class ConformalEvaluation(Callback):
         """Forget the calibration, as the module may change."""
         require_score(module)
         self.module, self.data, self.device, self._model = module, data or self.data, device, None
-        for step in ("test_step", "predict_step"):  # Lightning wants them, though it is this callback that scores
+
+    def _on_attach(self, log: Any) -> None:
+        """Lightning wants a module to have these steps, though it is this callback that scores.
+
+        All that it does with a callback before it looks for them is to give it the module's `log`.
+        """
+        self.__dict__["log"], module = log, log.__self__
+        for step in ("test_step", "predict_step"):
             if not is_overridden(step, module):
-                setattr(module, step, partial(_no_step))
+                setattr(module, step, _no_step)
+
+    log = property(lambda self: self.__dict__.get("log"), _on_attach)
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         data = getattr(trainer, "datamodule", None)
@@ -83,8 +93,10 @@ class ConformalEvaluation(Callback):
             )
         self.evaluator = Evaluator(self.model, samples, self.model.guarantee)
 
-    def on_test_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, *_: Any) -> None:
-        self.evaluator.add(batch)
+    def on_test_batch_end(
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int, *_: Any
+    ) -> None:
+        self.evaluator.add(to_score(trainer.test_dataloaders, batch, index, self.model.scorer.form, self.device)[1])
 
     def on_test_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self.result = self.evaluator.result()
@@ -95,17 +107,14 @@ class ConformalEvaluation(Callback):
         self.predicted: list[Any] = []
 
     def on_predict_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, *_: Any
+        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, index: int, *_: Any
     ) -> None:
         if not isinstance(outputs, dict):  # the module predicts something else
             return
-        scorer, done = self.model.scorer, sum(len(part.scores) for part in self.predicted)
-        if (samples := samples_in(trainer.predict_dataloaders)) is None:
-            samples, done = self.model.samples(self.model.open(input_of(batch))), 0
-            batch = samples.read(slice(None)).to(samples.device)
+        scorer = self.model.scorer
+        samples, x = to_score(trainer.predict_dataloaders, batch, index, scorer.form, self.device)
         is_scored = isinstance(module, Detector) and scorer.classifier is None
-        scored = {"score": outputs["score"].cpu()} if is_scored else scorer(batch)
-        self.predicted.append(scorer.gather(samples[done : done + len(batch)], [scored]))
+        self.predicted.append(scorer.gather(samples, [{"score": outputs["score"].cpu()} if is_scored else scorer(x)]))
 
     def on_predict_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         """Decisions wait for all scores, since with `fdr` each depends on the others."""
@@ -114,12 +123,11 @@ class ConformalEvaluation(Callback):
         scores = np.concatenate([part.scores for part in self.predicted])
         strata = None if self.predicted[0].strata is None else np.concatenate([part.strata for part in self.predicted])
         decision = self.model.calibration.decide(scores, self.model.guarantee, strata)
-        sizes = [len(part.scores) for part in self.predicted]
-        for name, values in (("score", scores), ("p_value", decision.p_values), ("flagged", decision.flagged)):
-            for prediction, part in zip(
-                trainer.predict_loop.predictions, torch.from_numpy(values).split(sizes), strict=False
-            ):
-                prediction[name] = part
+        values = {"score": scores, "p_value": decision.p_values, "flagged": decision.flagged}
+        start = 0
+        for prediction, part in zip(trainer.predict_loop.predictions, self.predicted, strict=False):
+            rows, start = slice(start, start + len(part.scores)), start + len(part.scores)
+            prediction |= {name: torch.from_numpy(array[rows]) for name, array in values.items()}
 
 
 def _no_step(*_: Any) -> dict[str, Any]:

@@ -80,13 +80,22 @@ class _FullPrecision:
 
     def _switch(self) -> None:
         backends: Any = torch.backends
-        older = "highest"
-        with suppress(RuntimeError):  # it cannot be read once a program has used the newer switches
-            older = torch.get_float32_matmul_precision()
-        for operation in (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv):
-            self._set(operation, "fp32_precision", "ieee")
-        torch.set_float32_matmul_precision("highest")  # torch refuses to multiply on a GPU if the two disagree
-        self.undo.callback(torch.set_float32_matmul_precision, older)
+        older_matmul, older_cudnn = "highest", True
+        with suppress(RuntimeError):  # the older switches cannot be read once a program has used the newer ones
+            older_matmul = torch.get_float32_matmul_precision()
+        with suppress(RuntimeError):
+            older_cudnn = backends.cudnn.allow_tf32
+        operations = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+        operations += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+        for operation in operations:
+            self.undo.callback(setattr, operation, "fp32_precision", operation.fp32_precision)
+        # Both kinds are set, since torch refuses to work if they disagree.
+        self.undo.callback(torch.set_float32_matmul_precision, older_matmul)
+        self.undo.callback(setattr, backends.cudnn, "allow_tf32", older_cudnn)
+        torch.set_float32_matmul_precision("highest")
+        backends.cudnn.allow_tf32 = False
+        for operation in operations:
+            operation.fp32_precision = "ieee"
         self._set(backends.cudnn, "deterministic", True)
         self._set(backends.cudnn, "benchmark", False)
 

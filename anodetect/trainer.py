@@ -37,6 +37,12 @@ class Pace(Callback):
         if self.bar is not None:
             self.bar.close()
 
+    def on_load_checkpoint(self, trainer: Trainer, module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        """The optimiser comes from the checkpoint, so a run would record arguments that it did not train with."""
+        for key, then in checkpoint.get("hyper_parameters", {}).items():
+            if key not in ("steps", "epochs") and module.hparams.get(key) != then:
+                raise AnodetectError(f"The checkpoint is of a model with {key}={then}. Give this one the same.")
+
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         steps = trainer.estimated_stepping_batches
         every = max(1, int(min(steps, 20_000)) // CURVE_POINTS)

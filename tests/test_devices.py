@@ -112,6 +112,8 @@ state = lambda: [*(o.fp32_precision for o in operations), b.cudnn.deterministic,
 before, model = state(), anodetect.fit(x, "mixture")
 assert all(numpy.array_equal(scores, expected) for scores in ThreadPoolExecutor(4).map(model.score, [x] * 20))
 assert state() == before
+with anodetect.devices.exactly(torch.device('cpu')):
+    assert not b.cudnn.allow_tf32 and b.cudnn.rnn.fp32_precision == 'ieee'
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

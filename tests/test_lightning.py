@@ -112,7 +112,9 @@ def test_a_checkpoint_of_another_model_or_split_is_refused(cli):
     keys = ["data=mnist_sample", "model=vae", "trainer.max_steps=5", "logger=none", "report=false"]
     cli("train", *keys, "callbacks=model_checkpoint", "out=first")
     keys.append("ckpt_path=first/checkpoints/last.ckpt")
+    assert "other data" in cli("train", *keys, "digit=4")[1]
     assert "learned from" in cli("train", *keys, "seed=1")[1]
+    assert "Lightning's checkpoint" in cli("evaluate", "run=first/checkpoints/last.ckpt")[1]
     assert "with latent=16" in cli("train", *keys, "model.latent=3")[1]
     assert "not from callbacks=model_checkpoint" in cli("train", *keys, "ckpt_path=first/model.ckpt")[1]
 
@@ -128,6 +130,7 @@ def test_early_stopping_ends_a_run_but_not_within_its_first_phase(cli):
 @pytest.mark.parametrize("name", ["vae", "f_anogan", "drocc", "deep_svdd", "nl_invs"])
 def test_mixed_precision_trains_but_does_not_score(name, digits):
     keys = {"trainer.precision": "bf16-mixed", "trainer.max_steps": 10}
+    keys |= {} if "gan" in name else {"trainer.gradient_clip_val": 1.0}
     model = anodetect.fit(digits[1][:100], name, overrides=keys, groups=np.arange(100))
     held = DataModule.of(digits[1][:100], groups=np.arange(100)).splits.calibration.indices
     assert np.array_equal(model.score(digits[1][held]), model.calibration.scores)
@@ -195,3 +198,45 @@ def test_wrong_arguments_are_refused_at_once():
         with pytest.raises(AnodetectError, match="no effect"):
             anodetect.fit(np.random.default_rng(0).random((40, 4, 4)), "knn", overrides={key: "root"})
     assert VAE(hidden=(np.int64(4),)).hparams["hidden"] == [4] and not Path("lightning_logs").exists()
+
+
+@pytest.mark.parametrize("make", [lambda: VAE(steps=2), KNN, lambda: Autoencoder(5)])
+def test_samples_that_a_module_has_learned_from_are_known_wherever_they_lie(make):
+    x, unrelated = (curve(300, np.random.default_rng(seed)) for seed in (0, 1))
+    for changed in (x[::-1], x[1:], np.vstack([x, unrelated[:10]])):
+        trainer(max_steps=2).fit(module := make(), DataModule.of(x))
+        trainer(max_steps=2).fit(module, DataModule.of(unrelated, seed=1))
+        with pytest.raises(AnodetectError, match="has learned from"):
+            trainer(max_steps=2).fit(module, DataModule.of(changed))
+
+
+def test_a_plain_module_is_tested_from_its_checkpoint(tmp_path, caplog):
+    (fitter := trainer(max_steps=30)).fit(Autoencoder(784), ones())
+    fitter.save_checkpoint(file := tmp_path / "own.ckpt")
+    (result,) = trainer(ConformalEvaluation()).test(Autoencoder(784), ones(), ckpt_path=file, verbose=False)
+    assert result["test/auroc"] > 0.9 and "is not known" not in caplog.text
+    with pytest.raises(AnodetectError, match="has learned from"):
+        trainer(ConformalEvaluation()).test(Autoencoder(784), ones(seed=1), ckpt_path=file)
+    predictions = trainer(ConformalEvaluation()).predict(Autoencoder.load_from_checkpoint(file, width=784), ones())
+    assert len(predictions[0]["p_value"]) == 1000 and "is not known" in caplog.text
+
+
+def test_a_detector_takes_a_tables_numbers_as_the_loaders_give_them():
+    x, conformal = np.random.default_rng(0).normal(100, 5, (200, 3)), ConformalEvaluation()
+    trainer(conformal).fit(detector := KNN(), data := DataModule.of(x))
+    assert float(next(iter(data.train_dataloader())).mean()) == pytest.approx(100, abs=2)
+    assert detector(torch.tensor(x + 1))["score"].numpy() == pytest.approx(conformal.model.score(x + 1), rel=1e-4)
+    with pytest.raises(AnodetectError, match=r"DataModule\.of\(your_loader\)"):
+        trainer().fit(VAE(), data.train_dataloader())
+
+
+def test_a_monitored_checkpoint_becomes_the_runs_model(cli):
+    keys = ["data=toy", "model=vae", "model.steps=40", "report=false", "callbacks=model_checkpoint"]
+    worst = ["callbacks.model_checkpoint.monitor=val/loss", "callbacks.model_checkpoint.mode=max"]
+    last, first = metrics_of(trained("last", *keys)), metrics_of(trained("first", *keys, *worst))
+    (file,) = Path("first/checkpoints").glob("epoch*")
+    weights = VAE.load_from_checkpoint(file).encoder.state_dict()
+    assert all(
+        weights[key].equal(value) for key, value in anodetect.load("first").scorer.detector.encoder.state_dict().items()
+    )
+    assert first["validation_loss"] > last["validation_loss"]

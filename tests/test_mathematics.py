@@ -27,7 +27,8 @@ def learned(name, z=TRAIN, **keys):
     """Fitted on exactly these rows, as they are."""
     torch.manual_seed(0)
     data = anodetect.DataModule.of(z, columns=[str(i) for i in range(z.shape[1])])
-    train, form = Samples(data.source, np.arange(len(z))), data.source.as_given(data.splits.form)
+    train, form = Samples(data.source, np.arange(len(z))), data.splits.form
+    form = replace(form, columns=[replace(column, median=0.0) for column in form.columns])
     data.splits = replace(data.splits, train=train, is_validation=np.zeros(len(z), bool), form=form)
     detector = registered()[name].load()(scaling="none", **keys)
     with trainer_on(torch.device("cpu"), [], limit_val_batches=0) as trainer:

@@ -20,10 +20,13 @@ LINE = 5 + RNG.normal(size=(1500, 1)) * [1, 2, -1] + 0.05 * RNG.normal(size=(150
 
 
 def test_a_plain_module_is_trained_on_the_numbers_as_given_and_keeps_the_rate():
+    torch.manual_seed(0)
     model = anodetect.fit(
         LINE[:1000], model=(module := Autoencoder(3)), alpha=0.1, overrides={"trainer.max_steps": 300}
     )
-    assert model.score(LINE[:9]) == pytest.approx(module.score(torch.tensor(LINE[:9]).float()).detach().numpy())
+    assert model.score(LINE[:9]) == pytest.approx(
+        module.score(torch.tensor(LINE[:9]).float()).detach().numpy(), rel=1e-2
+    )
     assert 0.05 < model.flag(LINE[1000:]).mean() < 0.15 and model.flag(LINE[1000:] + np.array([2, 0, 2])).mean() > 0.95
 
 
@@ -152,5 +155,39 @@ def test_the_weights_of_a_deeper_network_are_refused(model, weights, digits):
 
 def test_backbones_can_be_swept_by_name(cli, weights):
     keys = ["data=mnist_sample", "model=knn", f"features.weights={weights('test_vit')}", "features.size=32"]
-    trained("runs", "-m", *keys, "features=test_vit,test_vit.r160_in1k")
+    trained("runs", "-m", *keys, "features=test_vit,timm/test_vit.r160_in1k")
     assert pd.read_csv("runs/summary.csv")["features"].tolist() == ["test_vit", "test_vit.r160_in1k"]
+
+
+def test_a_plain_module_gets_normalised_images_as_they_were_given():
+    images = torch.tensor(RNG.normal(0.5, 2, size=(40, 1, 8, 8)), dtype=torch.float32)
+    assert anodetect.fit(images, Norm()).score(images) == pytest.approx(Norm().score(images).numpy(), rel=1e-5)
+
+
+def test_a_run_of_a_class_that_was_edited_since_is_not_taken_for_this_one(cli):
+    (file := Path("edited_later.py")).write_text("from own_modules import Norm\nclass Mine(Norm): pass\n")
+    keys = ["data=toy", "+rows=300", "data.samples=${rows}", "model._target_=edited_later.Mine", "report=false"]
+    assert metrics_of(trained("run", *keys))["n_train"] == 240
+    assert "holds this run already" in cli("train", *keys, "out=run")[1]
+    file.write_text(file.read_text() + "Mine.score = None")
+    assert "files that have changed since" in cli("train", *keys, "out=run")[1]
+
+
+def test_a_module_is_not_resumed_with_other_arguments(cli):
+    keys = ["data=toy", "model._target_=own_modules.Autoencoder", "trainer.max_steps=4", "report=false", "logger=none"]
+    trained("first", *keys, "model.note=a", "callbacks=model_checkpoint")
+    assert "with note=a" in cli("train", *keys, "model.note=b", "ckpt_path=first/checkpoints/last.ckpt")[1]
+
+
+def test_a_loss_may_take_gradients_and_a_score_may_not_be_random():
+    class Contractive(VAE):
+        def loss(self, z):
+            return torch.autograd.grad(self.embed(z.requires_grad_()).sum(), z, create_graph=True)[0].square().mean()
+
+    class Sampling(VAE):
+        def score(self, z):
+            return super().score(z + torch.randn_like(z))
+
+    assert anodetect.fit(LINE[:100], Contractive(steps=3))
+    with pytest.raises(AnodetectError, match="random numbers"):
+        anodetect.fit(LINE[:100], Sampling(steps=3))

@@ -84,6 +84,13 @@ def test_a_users_own_values_are_logged_against_the_step_without_its_paths(cli):
     assert b"MARKER" not in records
 
 
+def test_wandb_offline_holds_for_a_user_who_is_logged_in(server, tmp_path):
+    server.hangs_at = "never"
+    subprocess.run([sys.executable, "-m", "wandb", "offline"], cwd=tmp_path, check=True, capture_output=True)
+    spawn("train.py", "data=toy", "model=knn", "report=false", "out=run", cwd=tmp_path).communicate(timeout=120)
+    assert metrics_of(tmp_path / "run")["wandb_url"] is None and list(tmp_path.glob("run/wandb/offline-run-*"))
+
+
 def test_a_logger_that_fails_costs_the_run_nothing(cli, monkeypatch):
     monkeypatch.setattr("wandb.Run.log", lambda *_, **__: 1 / 0)
     code, printed = cli("train", *QUICK, "out=run")
@@ -138,5 +145,6 @@ def test_a_server_that_stops_answering_neither_hangs_a_job_nor_costs_its_model(s
     assert process.returncode == 0 and anodetect.load(tmp_path), printed
     if stage == "upload":
         assert "/e/p/runs/" in (url := metrics_of(tmp_path)["wandb_url"]) and f"W&B: {url}" in printed
+        assert "wandb sync" in printed
     else:
         assert "W&B goes on offline" in printed and "wandb sync" in printed

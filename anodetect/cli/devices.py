@@ -5,6 +5,7 @@ import hashlib
 import os
 import socket
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
@@ -55,6 +56,9 @@ def job_device(trainer: dict[str, Any]) -> Iterator[torch.device]:
     with gpu_slot(gpus, trainer["jobs_per_gpu"], locks, last) as gpu, torch.cuda.device(gpu):
         try:
             yield device_for(trainer, gpu)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # which hold the job's tensors
+            raise
         finally:
-            gc.collect()  # an error's traceback may still hold the job's tensors
+            gc.collect()
             torch.cuda.empty_cache()

@@ -61,10 +61,9 @@ def _checked(composed: DictConfig, cwd: Path) -> dict[str, Any]:
     idle = [
         f"trainer.{key}" for key, value in config["trainer"].items() if value is not None and key not in DEVICE_KEYS
     ]
-    for key in idle + [
-        f"model.{key}" for key in config["model"] if key != "_target_" and not config["model"]["_target_"]
-    ]:
-        raise AnodetectError(f"{key} would have no effect on an evaluation. Leave it out.")
+    idle += [] if config["model"]["_target_"] else [f"model.{key}" for key in config["model"] if key != "_target_"]
+    if idle:
+        raise AnodetectError(f"{idle[0]} would have no effect on an evaluation. Leave it out.")
     for key in ("run", "input"):
         if config[key] is not None:
             config[key] = str(existing(str(config[key]), key, cwd).resolve())
@@ -119,10 +118,10 @@ def _own_test_split(model: Any, run: RunFolder) -> Any:
     if not run.finished:
         raise AnodetectError(f"{run.path} is not a finished run, so it has no test split. Give input=PATH.")
     config = run.config()
-    validate({key: value for key, value in config.items() if key not in ("record", "resolved")})
+    validate(config, others=config)
     if not run.metrics()["n_test"]:
         raise AnodetectError(f"{run.path} has no test split, as its data was all normal. Give input=PATH.")
-    if content_of(path := config["data"].get("path")) != config["record"]["content"]:
+    if str(content_of(path := config["data"].get("path"))) != str(config["record"]["content"]).split()[0]:
         raise AnodetectError(f"{path} has changed or moved since training, so its test split is lost. Give input=PATH.")
     source = open_source(config)
     source.conform(model.scorer.form)

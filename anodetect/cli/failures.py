@@ -1,6 +1,7 @@
 """Errors as the commands report them."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ def explain(error: BaseException) -> str | None:
     """The one line for an error that the user can act on. None for a bug."""
     if isinstance(error, AnodetectError | OSError | HydraException):
         return str(error) if isinstance(error, AnodetectError) else one_line(error)
-    if isinstance(error, MemoryError) or "out of memory" in str(error) or "can't allocate memory" in str(error):
+    if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory|ALLOC_FAILED", str(error)):
         return OUT_OF_MEMORY
     return STOPPED if type(error).__name__ == "UncompletedJobError" else None  # submitit's, which is an extra
 

@@ -4,39 +4,36 @@ import copy
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from anodetect.cli.devices import job_device
-from anodetect.cli.plan import content_of
+from anodetect.cli.plan import inputs_of
 from anodetect.cli.tracking import tracking
 from anodetect.data.datamodule import DataModule
 from anodetect.detectors.factory import create
 from anodetect.devices import described, seeded
 from anodetect.features.cache import caching
 from anodetect.files import writing
-from anodetect.model.training import Outcome, spec_of, train
+from anodetect.model.calibrated import Model
+from anodetect.model.evaluation import Evaluation
+from anodetect.model.training import spec_of, train
 from anodetect.runs.folder import RunFolder
 from anodetect.runs.outputs import dispensable, write_calibration, write_evaluation
 from anodetect.runs.run import Run
 from anodetect.runs.samples import write_samples
 
 
-def _anchored(config: Any, cwd: Path) -> Any:
-    """With the files that it names found from where the command was typed, wherever Hydra runs the job."""
-    if isinstance(config, list):
-        return [_anchored(value, cwd) for value in config]
-    if not isinstance(config, dict) or cwd == Path.cwd():
-        return copy.deepcopy(config)
-    return {
-        key: str(cwd / Path(value).expanduser())
-        if key in ("weights", "ckpt_path") and isinstance(value, str) and value != "last"
-        else _anchored(value, cwd)
-        for key, value in config.items()
-    }
+def _anchored(config: dict[str, Any], cwd: Path) -> dict[str, Any]:
+    """A copy whose files are found from where the command was typed, wherever Hydra runs the job."""
+    config = copy.deepcopy(config)
+    for owner, key in ((config, "ckpt_path"), (config["features"], "weights")):
+        if cwd != Path.cwd() and owner.get(key) not in (None, "last"):
+            owner[key] = str(cwd / Path(owner[key]).expanduser())
+    return config
 
 
-def _write(folder: Path, outcome: Outcome, data: DataModule) -> None:
+def _write(folder: Path, model: Model, evaluation: Evaluation, data: DataModule) -> None:
     """The model comes last: a folder with an intact one and metrics is complete."""
-    model, evaluation = outcome.model, outcome.evaluation
-    assert evaluation is not None
     write_calibration(folder, model, data.splits.calibration)
     write_evaluation(folder, evaluation, data.source)
     write_samples(folder, model.scorer, data.splits.test, evaluation, data.config)
@@ -48,21 +45,26 @@ def _write(folder: Path, outcome: Outcome, data: DataModule) -> None:
     model.save(folder / "model.ckpt")
 
 
+def _run(
+    config: dict[str, Any], folder: RunFolder, out: Path, cwd: Path, device: torch.device, record: dict[str, Any]
+) -> None:
+    data = DataModule(_anchored(config, cwd))
+    data.serve(module := create(data.config, data.splits.form), device)
+    config = config | {"resolved": spec_of(module, data)}
+    folder.describe(config, **record, device=described(device))
+    with tracking(config, folder.path, out) as tracker:
+        with writing(folder.path):
+            outcome = train(module, data, device, tracker.logger, folder.path)
+        assert outcome.evaluation is not None
+        _write(folder.path, outcome.model, outcome.evaluation, data)
+        metrics = outcome.evaluation.metrics | outcome.facts | {"chosen_class": data.source.chosen_class}
+        folder.finish(metrics | {"wandb_url": tracker.url})
+        tracker.log_results(Run(folder.path, config, metrics))
+
+
 def train_job(config: dict[str, Any], folder: RunFolder, out: Path, cwd: Path, **record: Any) -> None:
-    content = content_of(config["data"].get("path"))
-    with folder.claimed(config, content, **record) as needed:
-        if not needed:
-            return
-        with job_device(config["trainer"]) as device, caching(), seeded(config["seed"], device):
-            data = DataModule(_anchored(config, cwd))
-            data.serve(module := create(data.config, data.splits.form), device)
-            config = config | {"resolved": spec_of(module, data)}
-            folder.describe(config, content, **record, device=described(device))
-            with tracking(config, folder.path, out) as tracker:
-                with writing(folder.path):
-                    outcome = train(module, data, device, tracker.logger, folder.path)
-                _write(folder.path, outcome, data)
-                assert outcome.evaluation is not None
-                metrics = outcome.evaluation.metrics | outcome.facts | {"chosen_class": data.source.chosen_class}
-                folder.finish(metrics | {"wandb_url": tracker.url})
-                tracker.log_results(Run(folder.path, config, metrics))
+    record["content"] = inputs_of(config)
+    with folder.claimed(config, **record) as needed:
+        if needed:
+            with job_device(config["trainer"]) as device, caching(), seeded(config["seed"], device):
+                _run(config, folder, out, cwd, device, record)  # whose tensors are gone when the GPU is given back

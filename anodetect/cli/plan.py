@@ -1,11 +1,14 @@
 """Every job of a command, composed and checked before any of them starts."""
 
+import inspect
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice, product
 from math import prod
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from hydra.core.override_parser.types import IntervalSweep, Override
@@ -31,6 +34,14 @@ def content_of(path: str | None) -> str | None:
     return fingerprint(files_under(Path(path)) if Path(path).is_dir() else [Path(path)])
 
 
+def inputs_of(config: dict[str, Any]) -> str | None:
+    """The fingerprint of a run's data, followed by that of the file of any class of the user's."""
+    data, target = content_of(config["data"].get("path")), config["model"].get("_target_")
+    if target is None or target.startswith("anodetect."):
+        return data
+    return f"{data} {fingerprint([Path(inspect.getfile(resolve_name(target)))])}"
+
+
 def _named(config: dict[str, Any]) -> dict[str, Any]:
     """A user's class is the name of its model."""
     if isinstance(model := config.get("model"), dict) and "_target_" in model:
@@ -40,7 +51,8 @@ def _named(config: dict[str, Any]) -> dict[str, Any]:
 
 def job_config(composed: DictConfig, cwd: Path) -> dict[str, Any]:
     """A valid config of plain values, whose data does not depend on the working directory."""
-    validate(config := _named(resolved(composed)))
+    interpolated = re.findall(r"\$\{(\w+)", str(composed))  # a key of the user's own acts if another refers to it
+    validate(config := _named(resolved(composed)), interpolated)
     if "path" in (data := config["data"]):
         if data["path"] is None:
             raise AnodetectError(f"data={data['source']} needs data.path, the place of your data.")
@@ -54,14 +66,8 @@ def job_name(config: dict[str, Any], swept: list[str]) -> str:
     parts = [model.get("label") or model["name"], data.get("name") or data["source"]]
     parts += [config["setting"], config["digit"]] if data.get("setting") else []
     parts.append(f"seed{config['seed']}")
-    named = (
-        "model",
-        "model._target_",
-        "data",
-        "data.name",
-        "seed",
-        *(("setting", "digit") if data.get("setting") else ()),
-    )
+    named = {"model", "model._target_", "data", "data.name", "seed"}
+    named |= {"setting", "digit"} if data.get("setting") else set()
     parts += [f"{key.rpartition('.')[2]}_{swept_value(config, key)}" for key in sorted(swept) if key not in named]
     return "-".join(safe_name(str(part)) for part in parts)
 
@@ -170,8 +176,10 @@ def make_plan(arguments: Arguments) -> Plan:
         name = _subdir(composed, number) if is_sweep else ""
         own = [*(of_jobs if is_sweep else fixed), *point, *writing_to(out), f"hydra.sweep.subdir={quoted(name)}"]
         jobs.append(Job(config, RunFolder(out / name), own))
-    require_acting([idle_keys(job.config) for job in jobs])
+    require_acting([idle_keys(job.config) for job in jobs], swept)
     if not is_sweep:
+        if "objective" in arguments.overrides:
+            raise AnodetectError("objective would have no effect outside a sweep. Leave it out.")
         return Plan(out, swept, jobs, jobs[0].overrides)
 
     # Hydra composes a sweep's own config with the default of each swept group, which may lack the other keys.
@@ -204,4 +212,4 @@ def require_free(plan: Plan) -> None:
         path = job.config["data"].get("path")
         for folder in (RunFolder(plan.out), job.folder) if path else ():
             folder.require_apart_from(Path(path), "data.path")
-        job.folder.require_free_for(job.config, content_of(path) if job.folder.finished else None)
+        job.folder.require_free_for(job.config, inputs_of(job.config) if job.folder.finished else None)

@@ -19,7 +19,9 @@ def summarise(plan: Plan, failures: dict[RunFolder, str]) -> int:
         write_csv(plan.out / "summary.csv", summary(results))
         show(results)
         devices = ", ".join(sorted({run.metrics["device"] for run in results.runs if "device" in run.metrics}))
-        log.info(f"Every run's figures are in {plan.out / 'summary.csv'}" + f"\nDevice: {devices}" * bool(devices))
+        log.info(f"Every run's figures are in {plan.out / 'summary.csv'}")
+        if devices:
+            log.info(f"Device: {devices}")
         for figure in sorted(plan.out.glob("*/figure.png"))[:1]:
             log.info(f"The poster's figure is in {figure}")
         for url in [run.metrics["wandb_url"] for run in results.runs if run.metrics.get("wandb_url")][:1]:

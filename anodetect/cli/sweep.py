@@ -21,7 +21,7 @@ from anodetect.cli.failures import OUT_OF_MEMORY, explain
 from anodetect.cli.plan import Job, Plan, require_free
 from anodetect.cli.summary import announce_winner, summarise
 from anodetect.cli.worker import Task
-from anodetect.config.resolve import detector_spec, members_of
+from anodetect.config.resolve import members_of, vector_features
 from anodetect.console import log, progress
 from anodetect.data.public.download import fetch_for
 from anodetect.errors import AnodetectError, one_line
@@ -75,13 +75,17 @@ def _watching(folders: list[RunFolder]) -> Iterator[None]:
 
 def _fetch_weights(config: dict[str, Any]) -> None:
     from anodetect.data.inputs import kind_of
+    from anodetect.detectors.factory import class_and_spec
     from anodetect.features.pretrained import ARCHITECTURES
     from anodetect.features.weights import weights_file
 
-    model = config["model"]
-    specs = [config] if "_target_" in model else members_of(detector_spec(model, config["features"], kind_of(config)))
-    for features in (spec["features"] for spec in specs if "weights" in spec["features"]):
-        weights_file(ARCHITECTURES.get(features["name"], features["name"]), features["weights"])
+    spec = class_and_spec(config, kind := kind_of(config))[1]
+    needed = [member["features"] for member in members_of(spec)] if spec else []
+    if str(config["data"].get("stratum")).startswith("predicted"):
+        needed.append(vector_features(config["features"], kind))
+    for features in needed:
+        if "weights" in features:
+            weights_file(ARCHITECTURES.get(features["name"], features["name"]), features["weights"])
 
 
 def _why_unavailable(config: dict[str, Any], with_weights: bool) -> str | None:
@@ -99,7 +103,7 @@ def _fetch(jobs: list[Job], with_weights: bool) -> list[tuple[Job, str]]:
     reasons: dict[str, str | None] = {}
     blocked = []
     for job in jobs:
-        needs = str([job.config[group] for group in ("data", *("model", "features") * with_weights)])
+        needs = str([job.config[group] for group in (("data", "model", "features") if with_weights else ("data",))])
         if needs not in reasons:
             reasons[needs] = _why_unavailable(job.config, with_weights)
         if reason := reasons[needs]:

@@ -2,12 +2,13 @@
 
 import hashlib
 import os
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -124,9 +125,9 @@ def tracking(config: dict[str, Any], folder: Path, out: Path) -> Iterator[Tracke
         logger.finalize("success")
 
 
-@cache
-def _answers(url: str) -> bool:
-    """W&B itself would keep trying for minutes."""
+@lru_cache(maxsize=1)
+def _answers(url: str, minute: int) -> bool:
+    """W&B itself would keep trying for minutes. A worker asks once a minute at most."""
     try:
         urllib.request.urlopen(url, timeout=PROBE_SECONDS).close()
     except urllib.error.HTTPError as error:
@@ -138,10 +139,12 @@ def _answers(url: str) -> bool:
 
 def _started(wandb: Any, **options: Any) -> Any:
     """Online if the user is logged in and the server answers."""
-    mode = os.environ.get("WANDB_MODE") or ("online" if wandb.login(prompt=False, verify=False) else "offline")
+    mode = os.environ.get("WANDB_MODE") or wandb.setup().settings.mode  # the latter follows `wandb offline`
+    if mode == "online" and not os.environ.get("WANDB_MODE") and not wandb.login(prompt=False, verify=False):
+        mode = "offline"
     if mode in ("online", "run", "shared"):
         try:
-            if not _answers(url := wandb.setup().settings.base_url):
+            if not _answers(url := wandb.setup().settings.base_url, int(time.time() // 60)):
                 raise ConnectionError(f"{url} does not answer")
             return wandb.init(mode=mode, **options)
         except Exception as error:
@@ -159,7 +162,7 @@ def _wandb(config: dict[str, Any], folder: Path, out: Path) -> Iterator[Tracker]
     options, source = config["logger"], config.get("data", {}).get("source", "folder")
     private, run = source in OWN_DATA and not options["share_data"], None
     settings: dict[str, Any] = {"console": "off", "x_save_requirements": False, "x_disable_stats": True}
-    settings |= {"init_timeout": START_SECONDS, "finish_timeout": FINISH_SECONDS}
+    settings |= {"init_timeout": START_SECONDS, "finish_timeout": FINISH_SECONDS, "finish_timeout_raises": True}
     if not options["share_data"]:  # the command line, the host and the git state can name the user's files
         unseen = ("x_disable_meta", "x_disable_machine_info", "disable_git", "disable_code")
         settings |= dict.fromkeys(unseen, True) | {"host": ""}
@@ -188,5 +191,5 @@ def _wandb(config: dict[str, Any], folder: Path, out: Path) -> Iterator[Tracker]
         yield Tracker(WandbLogger(experiment=run), private, url)
         code = 0
     finally:
-        with dispensable("the end of its log"):
+        with dispensable(f"the end of its log, which `wandb sync {Path(run.dir).parent}` can send"):
             run.finish(code)

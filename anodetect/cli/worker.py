@@ -69,6 +69,7 @@ class Task:
             except Exception as error:
                 message = explain(error) or f"{type(error).__name__}: {one_line(error)} (see job.log)"
                 with suppress(OSError):
-                    traceback.print_exc() if explain(error) is None else None
+                    if explain(error) is None:
+                        traceback.print_exc()
                     folder.fail(message)
         raise AnodetectError(message)

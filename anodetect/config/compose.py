@@ -70,8 +70,9 @@ def shipped(group: str, name: str) -> dict[str, Any]:
 
 def offer_backbone(name: str) -> None:
     """Let `features=NAME` stand for timm's network of that name. An option in a file comes first."""
-    if re.fullmatch(r"[\w.-]+", name) and not shipped("features", name):
-        ConfigStore.instance().store(name, shipped("features", "timm") | {"name": name}, "features")
+    if re.fullmatch(r"(timm/)?[\w.-]+", name) and not shipped("features", name):
+        group, _, leaf = f"features/{name}".rpartition("/")
+        ConfigStore.instance().store(leaf, shipped("features", "timm") | {"name": leaf}, group, package="features")
 
 
 def compose(name: str, overrides: list[str], mode: RunMode = RunMode.RUN) -> DictConfig:

@@ -1,5 +1,6 @@
 """The schemas of the commands' own keys. Those of `model` and `features` stand beside their classes."""
 
+from collections.abc import Container
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import ConfigDict, Field
@@ -15,6 +16,15 @@ GOLDSTEIN = list(get_args(GoldsteinTable))
 OBJECTIVES = dict.fromkeys(("auroc", "average_precision", "pixel_auroc", "detection_rate"), "maximize")
 OBJECTIVES |= dict.fromkeys(("validation_loss", "fit_seconds"), "minimize")
 DEVICE_KEYS = ("accelerator", "devices", "jobs_per_gpu")
+PASSED_TO_MEMBERS = (
+    "max_steps",
+    "max_epochs",
+    "precision",
+    "gradient_clip_val",
+    "accumulate_grad_batches",
+    "limit_train_batches",
+)
+"""The arguments of an ensemble's Trainer that those of its networks get."""
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 ONE_DEVICE = (
     "would spread one run over several devices. Lightning then repeats samples to fill each one's share, which "
@@ -93,6 +103,7 @@ class Trainer(Schema):
     devices: Annotated[Any, rule(_is_one, ONE_DEVICE)] = 1
     num_nodes: Annotated[Any, rule(lambda nodes: nodes == 1, ONE_DEVICE)] = 1
     strategy: Annotated[Any, rule(lambda name: name == "auto", ONE_DEVICE)] = "auto"
+    limit_predict_batches: Annotated[Any, rule(lambda _: False, "would have no effect: a run does not predict")] = None
     logger: Annotated[Any, rule(lambda _: False, "is chosen by the group: logger=NAME")] = None
     callbacks: Annotated[Any, rule(lambda _: False, "are chosen by the group: callbacks=NAME")] = None
 
@@ -178,9 +189,14 @@ def _check_callback(name: str, callback: Any) -> None:
         )
 
 
-def validate(config: dict[str, Any]) -> None:
-    """Refuse a training config with a key or value that makes no sense, as far as that needs no torch."""
-    check_command(Train, config)
+def validate(config: dict[str, Any], others: Container[str] = ()) -> None:
+    """Refuse a training config with a key or value that makes no sense, as far as that needs no torch.
+
+    It may have `others` beside the known keys.
+    """
+    check_command(
+        Train, {key: value for key, value in config.items() if key in Train.model_fields or key not in others}
+    )
     _check_option(config, "data", "source", SOURCES)
     for split in ("calibration", "validation"):
         checked(Split, config[split], f"{split}.")

@@ -46,7 +46,7 @@ class DataModule(LightningDataModule):
 
     Args:
         data: An option of the config group `data`, such as "mnist_sample" or "table"; or a whole training config.
-        batch_size: For a plain LightningModule; by default its own `batch_size`, or 64. Detectors have their own.
+        batch_size: Of the training batches; by default the module's own `batch_size`, or 64.
         keys: `setting`, `digit`, `seed`, `alpha`, `confidence`, `fdr`, and those of `data`, such as `path`.
     """
 
@@ -126,7 +126,7 @@ class DataModule(LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         """Split the data, and bring it to the form and the device that the Trainer's module needs."""
         if (trainer := self.trainer) is None or trainer.state.status != "running":
-            return self._conform(getattr(self.source, "form", None) or self.source.as_given(self.splits.form))
+            return self._conform(getattr(self.source, "form", None) or self.source.at_own_size(self.splits.form))
         require_suitable(trainer)
         if "splits" not in vars(self):  # the calibration split grows to what the conformal callback needs
             asked = (getattr(callback, "guarantee", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
@@ -134,17 +134,14 @@ class DataModule(LightningDataModule):
         module = trainer.lightning_module
         self.serve(module, trainer.strategy.root_device)
         if stage == "fit":
-            learned = torch.zeros(len(self.source), dtype=torch.bool).index_fill(
-                0, torch.tensor(self.splits.train.indices), True
-            )
-            module.learned_from = learned
+            self._note_learned(self._training_digests)
 
     def serve(self, module: Any, device: torch.device) -> None:
-        """A detector keeps the form that it first learned in. Any other module gets the values as they were given."""
+        """A detector keeps the form that it first learned in. Any other module gets images at their own size."""
         splits = self.splits
         self.require_unseen(getattr(module, "learned_from", None))
         self._conform(
-            module.form_for(splits.form) if hasattr(module, "form_for") else self.source.as_given(splits.form)
+            module.form_for(splits.form) if hasattr(module, "form_for") else self.source.at_own_size(splits.form)
         )
         self.source.to(device)
         for samples in (splits.train, splits.calibration, splits.test):
@@ -155,21 +152,37 @@ class DataModule(LightningDataModule):
             self.source.conform(form)
         self.source.require_readable(np.append(self.splits.train.indices, self.splits.calibration.indices))
 
+    @cached_property
+    def _training_digests(self) -> Tensor:
+        return torch.tensor(self.source.digests(self.splits.train.indices))
+
+    def _note_learned(self, digests: Tensor) -> None:
+        """The module keeps a hash of each sample that it has ever learned from, as `learned_from`."""
+        module: Any = self.trainer and self.trainer.lightning_module
+        before = getattr(module, "learned_from", None)
+        module.learned_from = digests if before is None or before is digests else torch.cat([before, digests]).unique()
+
     def require_unseen(self, learned_from: Tensor | None) -> None:
-        """`learned_from` marks the samples that a module was trained on. Data as long is taken for the same."""
-        if learned_from is None or len(learned_from) != len(self.source):
+        """Equal samples in this training and calibration split are no leak: new data will repeat them as well."""
+        if learned_from is None or learned_from is self._training_digests:
             return
-        if seen := int(learned_from.cpu()[self.splits.calibration.indices].sum()):
+        elsewhere = np.setdiff1d(learned_from.cpu(), self._training_digests)
+        if seen := np.isin(self.source.digests(self.splits.calibration.indices), elsewhere).sum():
             raise AnodetectError(
                 f"The model has learned from {seen} of these calibration samples, so it would not keep the false "
-                "anomaly rate. Give the data the seed, setting, digit and alpha of its training, or use a new model."
+                "anomaly rate. Use the data, seed and alpha of its training, or a new model."
             )
 
     def state_dict(self) -> dict[str, Any]:
         return {"learned_from": getattr(self.trainer and self.trainer.lightning_module, "learned_from", None)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.require_unseen(state["learned_from"])
+        if (learned_from := state["learned_from"]) is None:
+            return
+        self.require_unseen(learned_from)
+        if self._at_work() == "fit" and not np.isin(self._training_digests, learned_from.cpu()).all():
+            raise AnodetectError("The checkpoint is of a training on other data, which cannot go on with this data.")
+        self._note_learned(learned_from.cpu())
 
     def _at_work(self) -> str | None:
         """What the Trainer is doing, if anything."""

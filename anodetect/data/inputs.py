@@ -12,9 +12,9 @@ from torch.utils.data import DataLoader, Dataset
 
 from anodetect.conformal.labels import spell, spell_all
 from anodetect.console import log
+from anodetect.data.datasets import unpacked
 from anodetect.data.images import folder
 from anodetect.data.images.arrays import ImageArray
-from anodetect.data.loaders import unpacked
 from anodetect.data.public import sets
 from anodetect.data.settings import apply_setting, use_development_split, use_development_third
 from anodetect.data.source import UNKNOWN, Form, Source

@@ -1,18 +1,17 @@
-"""torch's DataLoaders over samples or features, and the way back from a user's Dataset or DataLoader."""
+"""torch's DataLoaders over samples or features."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
-from torch.utils import data
-from torch.utils.data import DataLoader, Dataset, RandomSampler, SubsetRandomSampler
+from torch.utils.data import DataLoader, Dataset
 
-from anodetect.data.source import Samples
-from anodetect.errors import AnodetectError
+from anodetect.data.datasets import input_of
+from anodetect.data.inputs import source_to_score
+from anodetect.data.source import Form, Samples
 
 
 class SampleSet(Dataset[Tensor]):
@@ -27,7 +26,7 @@ class SampleSet(Dataset[Tensor]):
     def __getitem__(self, rows: Any) -> Tensor:
         if self.guard is not None:
             self.guard()
-        batch = self.samples.read(np.atleast_1d(rows), self.strict)
+        batch = self.samples.source.form.as_given(self.samples.read(np.atleast_1d(rows), self.strict))
         return batch if np.ndim(rows) else batch[0]
 
 
@@ -61,38 +60,13 @@ def samples_in(loader: Any) -> Samples | None:
     return loader.dataset.samples if isinstance(getattr(loader, "dataset", None), SampleSet) else None
 
 
-def input_of(item: Any) -> Any:
-    """The sample or batch itself, without any label that comes with it."""
-    if isinstance(item, Mapping):
-        if (key := next((key for key in ("image", "x") if key in item), None)) is None and len(item) > 1:
-            raise AnodetectError(f"The items have the keys {list(item)}. Name the sample's key 'image' or 'x'.")
-        return item[key or next(iter(item))]
-    return item[0] if isinstance(item, tuple | list) and not np.isscalar(item[0]) else item
-
-
-def _in_order(given: DataLoader[Any]) -> DataLoader[Any]:
-    """Results come in the order of the data set, and a seed fixes the split, so shuffling is undone."""
-    if not isinstance(given.sampler, RandomSampler | SubsetRandomSampler) or given.batch_size is None:
-        return given
-    order = sorted(map(int, getattr(given.sampler, "indices", range(len(given.dataset)))))  # type: ignore[arg-type]
-    return DataLoader(
-        given.dataset, given.batch_size, sampler=order, num_workers=given.num_workers, collate_fn=given.collate_fn
-    )
-
-
-def unpacked(given: Dataset[Any] | DataLoader[Any]) -> Any:
-    """All samples, read once: as one tensor, or as a list of PIL images."""
-    if isinstance(given, DataLoader):
-        parts, join = [input_of(batch) for batch in _in_order(given)], torch.cat
-    else:
-        items: Any = given if isinstance(given, data.IterableDataset) else map(given.__getitem__, range(len(given)))  # type: ignore[arg-type]
-        parts, join = [input_of(item) for item in items], torch.stack
-    if parts and isinstance(parts[0], Image.Image):
-        return parts
-    try:
-        return join([torch.as_tensor(part) for part in parts])
-    except (RuntimeError, TypeError, ValueError):
-        raise AnodetectError(
-            f"The {type(given).__name__} must give at least one sample, and all as tensors or arrays of one shape, or "
-            "as PIL images."
-        ) from None
+def to_score(loader: Any, batch: Any, index: int, form: Form, device: torch.device) -> tuple[Samples, Tensor]:
+    """The samples of a loader's batch, and that batch as a source gives it. The loader may be a user's."""
+    if (samples := samples_in(loader)) is None:
+        source = source_to_score(input_of(batch), form)
+        samples = Samples(source, np.arange(len(source)), device=device)
+        return samples, samples.read(slice(None)).to(device)
+    samples = samples[index * loader.sampler.size :][: len(batch)]
+    if form.kind == "table":  # read again, since the values as given have lost their last digits
+        return samples, samples.read(slice(None), strict=False).to(device)
+    return samples, form.from_given(batch)

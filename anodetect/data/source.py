@@ -1,7 +1,8 @@
 """What every source of samples offers."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any, Protocol
@@ -18,6 +19,10 @@ VALUES_PER_BATCH = 2**20
 MOST_PER_BATCH = 4096
 
 
+def digests_of(contents: Iterable[Any]) -> np.ndarray:
+    return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in contents), np.int64)
+
+
 class Form(Protocol):
     """How raw samples become tensors. It is learned from the training split and saved with the model."""
 
@@ -27,6 +32,12 @@ class Form(Protocol):
 
     @property
     def shape(self) -> tuple[int, ...]: ...
+
+    def as_given(self, x: Tensor) -> Tensor:
+        """A source's batch with the values that the user knows, which is how loaders and users' modules get it."""
+
+    def from_given(self, x: Tensor) -> Tensor:
+        """The inverse."""
 
 
 class Source(ABC):
@@ -57,9 +68,13 @@ class Source(ABC):
     def learn_form(self, indices: np.ndarray) -> Form:
         """The form that suits these samples."""
 
-    def as_given(self, form: Any) -> Form:
-        """The form for a user's own module, which expects the sizes and numbers that it was given."""
+    def at_own_size(self, form: Any) -> Form:
+        """The form for a user's own module, which expects images of the size that it was given."""
         return form
+
+    @abstractmethod
+    def digests(self, indices: np.ndarray) -> np.ndarray:
+        """A 64-bit hash of each sample's content, whatever its place and form."""
 
     def conform(self, form: Any) -> None:
         """Give batches in this form from now on."""

@@ -15,8 +15,7 @@ from anodetect.config.compose import shipped
 from anodetect.config.resolve import Choice, detector_spec, option
 from anodetect.config.schema import Scaling, Schema, Several, checked, plain
 from anodetect.data.datamodule import DataModule
-from anodetect.data.inputs import source_to_score
-from anodetect.data.loaders import SampleSet, input_of, loader, samples_in
+from anodetect.data.loaders import SampleSet, loader, to_score
 from anodetect.data.source import Form, Samples
 from anodetect.data.stored import form_from
 from anodetect.detectors.registry import identity, name_of
@@ -58,7 +57,7 @@ class Detector(LightningModule):
         self.most: int | None = getattr(self.config, "most", None)
         self.feature_choice: Choice = "auto" if isinstance(features, Features) else plain(features)
         self.form: Any = None
-        self.has_learned = False
+        self.has_learned, self.is_member = False, False
         self.learned_from: Tensor | None = None
         self.prepared: dict[str, Any] = {}
         """While it is being fitted: the loaders that the DataModule hands to the Trainer."""
@@ -144,9 +143,14 @@ class Detector(LightningModule):
     def encode(self, x: Tensor) -> Tensor:
         return self.scaler(self.features(x))
 
-    def forward(self, x: Tensor) -> dict[str, Tensor]:
+    def scored(self, x: Tensor) -> dict[str, Tensor]:
+        """Of a source's batch."""
         with exactly(x.device):
             return self.assess(self.encode(x.clone() if x.is_inference() else x))
+
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        """Of a batch as the DataModule's loaders give it."""
+        return self.scored(self.form.from_given(x))
 
     def fit(self, samples: Samples) -> None:
         self.features.fit(samples)
@@ -167,12 +171,15 @@ class Detector(LightningModule):
             trainer.fit_loop.max_epochs = -1
 
     @property
-    def datamodule(self) -> DataModule:
-        if not isinstance(data := getattr(self.trainer, "datamodule", None), DataModule):
-            raise AnodetectError("Give the Trainer an anodetect.DataModule, such as DataModule.of(your_loader).")
-        return data
+    def datamodule(self) -> Any:
+        return getattr(self.trainer, "datamodule", None)
 
     def setup(self, stage: str) -> None:
+        if stage == "fit" and not self.is_member and not isinstance(self.datamodule, DataModule):
+            raise AnodetectError("Fit a detector on an anodetect.DataModule, such as DataModule.of(your_loader).")
+        for key, value in self.hparams.items() if not self.has_own_constructor() else ():
+            if value != getattr(self.config, key, value):
+                raise AnodetectError(f"Changing hparams.{key} has no effect. Make a new detector with {key}={value}.")
         if self.trainer.strategy.root_device.type == "mps":
             raise AnodetectError("Detectors need float64, which Apple's GPUs lack. Give the Trainer accelerator='cpu'.")
 
@@ -210,14 +217,9 @@ class Detector(LightningModule):
     def test_step(self, x: Tensor) -> None:
         """`ConformalEvaluation` scores the batch, on the path that the saved model will take."""
 
-    def predict_step(self, batch: Any) -> dict[str, Tensor]:
+    def predict_step(self, batch: Any, index: int) -> dict[str, Tensor]:
         self.require_learned()
-        if (
-            samples_in(self.trainer.predict_dataloaders) is None
-        ):  # a loader of the user's gives samples as `fit` takes them
-            source = source_to_score(input_of(batch), self.form)
-            batch = Samples(source, torch.arange(len(source)).numpy()).read(slice(None)).to(self.device)
-        return self(batch)
+        return self.scored(to_score(self.trainer.predict_dataloaders, batch, index, self.form, self.device)[1])
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["anodetect"] = {"spec": self.spec, "form": asdict(self.form), "learned_from": self.learned_from}
@@ -233,7 +235,9 @@ class Detector(LightningModule):
         if self.form != form_from(stored["form"]):
             raise AnodetectError("The checkpoint is of other data or another split. Use load_from_checkpoint.")
         take_shapes(self.eval(), checkpoint["state_dict"])
-        self.has_learned, self.learned_from = True, stored["learned_from"]
+        self.has_learned = True
+        if self.learned_from is None and stored["learned_from"] is not None:
+            self.learned_from = stored["learned_from"].cpu()
 
 
 def take_shapes(module: nn.Module, state: dict[str, Tensor]) -> None:

@@ -68,7 +68,6 @@ class DROCC(Trained):
     def standard(self, z: Tensor) -> Tensor:
         return (z - self.mean) / self.spread
 
-    @torch.enable_grad()
     def adversaries(self, x: Tensor) -> Tensor:
         """For each standardised sample, the point of its annulus that the classifier finds most normal."""
         pixels, h = x.ndim == 4, torch.randn_like(x)

@@ -49,7 +49,7 @@ class Ensemble(Detector):
         held = hold_out(len(samples), samples.groups, share, self.config.most_held_out, rng)
         rest = samples[~held]
         for member in self.members:
-            member.trainer = self.trainer
+            member.trainer, member.is_member = self.trainer, True
             member.fit(rest)
             self.to(samples.device)
         scores = torch.cat([self._member_scores(x) for x in samples[held].batches("Weighting")])

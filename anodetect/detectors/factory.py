@@ -1,5 +1,6 @@
 """From a config or a stored spec to a detector."""
 
+from inspect import signature
 from pkgutil import resolve_name
 from typing import Any
 
@@ -42,38 +43,45 @@ def class_of(spec: dict[str, Any]) -> Any:
     return registered()[name].load()
 
 
-def _arguments(kind: Any, spec: dict[str, Any]) -> dict[str, Any]:
+def _arguments(own: Any, spec: dict[str, Any]) -> dict[str, Any]:
     """What the constructor takes besides features, checked against its schema or else its signature."""
     arguments = {key: value for key, value in arguments_in(spec).items() if key != "features"}
-    if not kind.has_own_constructor():
-        checked(kind.schema(), arguments, "model.")
+    if not own.has_own_constructor():
+        checked(own.schema(), arguments, "model.")
         return arguments
-    if issubclass(kind, Trained) and "schedule" in kind.__init__.__code__.co_varnames:
+    if issubclass(own, Trained) and "schedule" in signature(own).parameters:
         schedule = {key: arguments.pop(key) for key in Schedule.model_fields if key in arguments}
         arguments["schedule"] = checked(Schedule, schedule, "model.")
-    check_arguments(kind, arguments, "model.", given=["features"], typed=False)
+    check_arguments(own, arguments, "model.", given=["features"], typed=False)
     return arguments
+
+
+def _detector(own: Any, spec: dict[str, Any], form: Form, shared: dict[str, Features]) -> Detector:
+    arguments = _arguments(own, spec)
+    if own.has_own_constructor() and "features" in signature(own).parameters:
+        arguments["features"] = build_features(spec["features"], form.shape, shared)
+    return own(**arguments)
 
 
 def build(spec: dict[str, Any], form: Form, shared: dict[str, Features] | None = None, own: Any = None) -> Detector:
     """An untrained detector for input of this form. `own` is the class or instance, if the user gives one."""
-    shared, kind = {} if shared is None else shared, class_of(spec) if own is None else own
-    if isinstance(kind, type) and issubclass(kind, Detector):
-        arguments = _arguments(kind, spec)
-        if kind.has_own_constructor() and "features" in kind.__init__.__code__.co_varnames:
-            arguments["features"] = build_features(spec["features"], form.shape, shared)
-        kind = kind(**arguments)
-    elif isinstance(kind, type):
-        check_arguments(kind, spec["arguments"], "model.", typed=False)
-        kind = kind(**spec["arguments"])
-    if not isinstance(kind, Detector):
-        return Own(kind, form)
-    if kind.form is None:
-        kind.attach(form, spec, shared)
-    return kind
+    shared, own = {} if shared is None else shared, class_of(spec) if own is None else own
+    if not isinstance(own, type):
+        module = own
+    elif issubclass(own, Detector):
+        module = _detector(own, spec, form, shared)
+    else:  # its hyperparameters may hold those of a parent class too
+        takes = signature(own).parameters
+        takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in takes.values())
+        module = own(**{key: value for key, value in spec["arguments"].items() if takes_any or key in takes})
+    if not isinstance(module, Detector):
+        return Own(module, form)
+    if module.form is None:
+        module.attach(form, spec, shared)
+    return module
 
 
-def _class_and_spec(config: dict[str, Any], kind: str) -> tuple[Any, dict[str, Any] | None]:
+def class_and_spec(config: dict[str, Any], kind: str) -> tuple[Any, dict[str, Any] | None]:
     """A plain module has no spec before it exists."""
     model = config["model"]
     if "_target_" in model:
@@ -91,7 +99,7 @@ def _class_and_spec(config: dict[str, Any], kind: str) -> tuple[Any, dict[str, A
 
 def create(config: dict[str, Any], form: Form) -> Any:
     """The module that a training config describes."""
-    own, spec = _class_and_spec(config, form.kind)
+    own, spec = class_and_spec(config, form.kind)
     if spec is not None:
         return build(spec, form, own=own)
     return _plain_module(own, arguments_in(config["model"]))
@@ -114,14 +122,14 @@ def to_load_into(model: dict[str, Any]) -> Any:
 
 def check(config: dict[str, Any], kind: str) -> dict[str, str]:
     """Refuse what `create` would, without building anything. Returns the model's keys that have no effect."""
-    own, spec = _class_and_spec(config, kind)
+    own, spec = class_and_spec(config, kind)
     return {} if spec is None else _check(spec, own or class_of(spec), kind == "table")
 
 
-def _check(spec: dict[str, Any], kind: Any, is_table: bool) -> dict[str, str]:
-    arguments = _arguments(kind, spec)
+def _check(spec: dict[str, Any], own: Any, is_table: bool) -> dict[str, str]:
+    arguments = _arguments(own, spec)
     for member in spec.get("members", []):
         _check(member, class_of(member), is_table)
     if "features" in spec:
         check_features(spec["features"])
-    return {} if kind.has_own_constructor() else kind.schema()(**arguments).idle(is_table)
+    return {} if own.has_own_constructor() else own.schema()(**arguments).idle(is_table)

@@ -85,7 +85,7 @@ class GAN(Trained):
 
     def optimizer_of(self, network: nn.Module, momentum: float = 0.5) -> torch.optim.Optimizer:
         rate, decay = self.schedule.lr, self.schedule.weight_decay
-        return torch.optim.AdamW(network.parameters(), rate, (momentum, 0.99), weight_decay=decay, fused=True)
+        return torch.optim.AdamW(network.parameters(), rate, (momentum, 0.99), weight_decay=decay, fused=self.may_fuse)
 
     def configure_optimizers(self) -> Any:
         return [self.optimizer_of(self.discriminator), self.optimizer_of(self.generator)]

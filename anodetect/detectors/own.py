@@ -3,17 +3,18 @@
 import json
 from typing import Any
 
-from torch import Tensor, nn
+from lightning import LightningModule
+from torch import Tensor
 
 from anodetect.config.schema import plain
-from anodetect.data.source import Form, Samples
+from anodetect.data.source import Form
 from anodetect.detectors.base import Detector
 from anodetect.detectors.registry import identity
 from anodetect.errors import AnodetectError
 
 
 def require_score(module: Any) -> None:
-    if not isinstance(module, nn.Module) or not callable(getattr(module, "score", None)):
+    if not isinstance(module, LightningModule) or not callable(getattr(module, "score", None)):
         kind = module if isinstance(module, type) else type(module)
         raise AnodetectError(
             f"{kind.__name__} is no model: give a name, or an instance of a LightningModule with a method score(x)."
@@ -32,13 +33,8 @@ class Own(Detector):
         features = {"name": "raw", "size": max(8, *form.shape)}
         self.attach(form, identity(type(module)) | {"arguments": arguments, "features": features})
 
-    def fit(self, samples: Samples) -> None:
-        """The typical row, by which a table's unusual columns are found."""
-        if self.features.is_table:
-            self.scaler.centre = next(samples.at_most(samples.batch_size).batches("Checking")).median(0).values
-
     def score(self, z: Tensor) -> Tensor:
-        scores = self.module.score(z)
+        scores = self.module.score(self.form.as_given(z))
         if not isinstance(scores, Tensor) or scores.shape not in ((len(z),), (len(z), 1)):
             found = f"shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else type(scores).__name__
             raise AnodetectError(

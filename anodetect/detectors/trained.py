@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from anodetect.config.keys import PASSED_TO_MEMBERS
 from anodetect.config.resolve import Choice
 from anodetect.config.schema import Count, NotNegative, Positive, Scaling, Schema, Whole
 from anodetect.data.loaders import loader
@@ -19,7 +20,6 @@ from anodetect.features import Features
 from anodetect.trainer import trainer_on
 
 FEWEST_STEPS = 300
-PASSED_TO_MEMBERS = ("max_steps", "max_epochs", "precision", "gradient_clip_val", "accumulate_grad_batches")
 
 
 class Schedule(Schema):
@@ -76,9 +76,16 @@ class Trained(Detector):
         start, end = (0, self.second_phase) if step < self.second_phase else (self.second_phase, self.steps)
         return (step - start) / max(1, end - start)
 
+    @property
+    def may_fuse(self) -> bool:
+        """A fused optimiser is faster, but under mixed precision its gradients cannot be clipped."""
+        return self.trainer.precision == "32-true"
+
     def configure_optimizers(self) -> Any:
         own = [p for name, p in self.named_parameters() if not name.startswith("features.")]
-        optimizer = torch.optim.AdamW(own, self.schedule.lr, weight_decay=self.schedule.weight_decay, fused=True)
+        optimizer = torch.optim.AdamW(
+            own, self.schedule.lr, weight_decay=self.schedule.weight_decay, fused=self.may_fuse
+        )
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: one_cycle(self.phase_done(step)))
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
@@ -102,10 +109,13 @@ class Trained(Detector):
             self.features.fit(samples)
             z = self.features.extract(samples)
             self.training_features = z = (self.scaler if self.has_learned else self.scaler.fit(z))(z)
-            if not self.has_learned:
-                self.before_training(z)
+            returned = None if self.has_learned else self.before_training(z)  # type: ignore[func-returns-value]
+        if returned is not None and returned is not z:
+            raise AnodetectError("What before_training returns is not trained on. Change z in loss instead.")
         samples.extracted.clear()
-        size = min(self.schedule.batch_size, int((~is_validation).sum()))
+        size = min(
+            getattr(self.datamodule, "batch_size", None) or self.schedule.batch_size, int((~is_validation).sum())
+        )
         self.prepared = {
             "train": loader(z, size, shuffle=True, drop_last=True, rows=np.flatnonzero(~is_validation)),
             "validation": loader(z, samples.batch_size, rows=np.flatnonzero(is_validation)),
@@ -118,6 +128,8 @@ class Trained(Detector):
         self.train()
 
     def on_train_start(self) -> None:
+        if not self.prepared:
+            raise AnodetectError("Lightning's Tuner trains before a detector has its features. Use a sweep instead.")
         self.steps = int(self.trainer.estimated_stepping_batches)
         self.second_phase = round(self.first_phase * self.steps)
 
@@ -141,15 +153,17 @@ class Trained(Detector):
 
     def on_validation_start(self) -> None:
         """Early stopping begins to count after the first phase, in which `loss` need not fall."""
-        if self.trainer.state.fn == "fit" and self.validated_at <= self.second_phase > 0:
+        if self.trainer.state.fn == "fit" and self.second_phase and self.validated_at <= self.second_phase:
             for stopping in self.trainer.early_stopping_callbacks:
                 stopping.best_score = torch.tensor(torch.inf if stopping.mode == "min" else -torch.inf)
         self.validated_at = self.global_step
 
     def validation_step(self, batch: Tensor) -> None:
         """With the same random numbers each time, which keeps the curve smooth and leaves training as it is."""
-        with seeded(0, self.device), torch.inference_mode(False), torch.no_grad():
-            terms = with_total(self.loss(batch if self.trainer.state.fn == "fit" else self.encode(batch.clone())))
+        with seeded(0, self.device), torch.inference_mode(False), torch.enable_grad():  # a loss may need gradients
+            terms = with_total(
+                self.loss(batch if self.trainer.state.fn == "fit" else self.encode(self.form.from_given(batch.clone())))
+            )
         self.log_dict({f"val/{name}": value.detach() for name, value in terms.items()}, batch_size=len(batch))
 
     def finish(self) -> None:

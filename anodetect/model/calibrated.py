@@ -127,7 +127,7 @@ def _own_scorer(content: dict[str, Any], model: Any) -> Scorer:
     except Exception as error:  # whatever another class, or other arguments, provoke
         raise AnodetectError(
             f"It was saved from a {spec['_target_']}, and this one does not fit ({one_line(error)[:200]}). Give an "
-            "instance made as in training. All that it learns must be in its parameters and buffers."
+            "instance, or model. keys, as in training. All that it learns must be in its parameters and buffers."
         ) from None
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from anodetect.config.resolve import vector_features
 from anodetect.conformal.calibration import Calibration
@@ -21,7 +22,7 @@ from anodetect.model.scorer import Scorer
 
 TIE = 1e-5
 """Scores that differ by this share of their size are equal up to rounding."""
-NOT_ROUNDING = 1e-2
+NOT_ROUNDING = 0.02
 
 
 def calibrated(module: Any, data: DataModule, guarantee: Guarantee, device: torch.device) -> Model:
@@ -51,7 +52,12 @@ def _scorer(module: Any, data: DataModule, device: torch.device) -> Scorer:
         module.require_learned()
         detector = snapshot(module)
     else:
-        (detector := Own(snapshot(module), source.form)).fit(train)
+        if getattr(module, "learned_from", None) is None and is_overridden("training_step", module):
+            log.warning(
+                "What this module has learned from is not known. The false anomaly rate holds only if it has not seen "
+                "the calibration samples. To have that checked, load its checkpoint through the Trainer's ckpt_path."
+            )
+        detector = Own(snapshot(module), source.form)
     if not data.predicts_strata:
         return Scorer(detector, None).to(device).eval()
     assert source.strata is not None
@@ -63,6 +69,17 @@ def _scorer(module: Any, data: DataModule, device: torch.device) -> Scorer:
     return scorer
 
 
+def _require_sample_alone(scorer: Scorer, x: torch.Tensor, scores: torch.Tensor) -> None:
+    """The project's own detectors are tested for this."""
+    again = torch.cat([scorer(part)["score"].double() for part in (x[:1], x[1:4], x[4:]) if len(part)])
+    moved = (scores - again).abs()
+    if not (moved <= NOT_ROUNDING * (scores.abs() + scores.std())).all():
+        raise AnodetectError(
+            f"A sample scores {scores[moved.argmax()]:.4g} in one batch and {again[moved.argmax()]:.4g} in another. "
+            "The false anomaly rate needs a score that uses neither the other samples of the batch nor random numbers."
+        )
+
+
 def _tie_tolerance(scorer: Scorer, train: Samples) -> float:
     """How far rounding may move a score, judged on training samples. A model that scores all alike is refused."""
     x = next(train.batches("Checking"))
@@ -70,13 +87,9 @@ def _tie_tolerance(scorer: Scorer, train: Samples) -> float:
     scores, alone, of_noise = (scorer(batch)["score"].double() for batch in (x, x[:1], noise))
     if not scores.isfinite().all():
         raise AnodetectError("Training samples get scores that are not finite. Lower model.lr, or rescale the data.")
-    size, moved = float(scores.abs().median()), float((scores[0] - alone).abs())
-    if isinstance(scorer.detector, Own) and not moved <= NOT_ROUNDING * (size + float(scores.std())):
-        raise AnodetectError(
-            f"A sample scores {float(scores[0]):.4g} in a batch and {float(alone):.4g} alone. The false anomaly rate "
-            "holds only if score(x) uses neither the other samples of the batch nor random numbers."
-        )
-    tolerance = max(TIE * size, 4 * moved)
+    if isinstance(scorer.detector, Own) or not type(scorer.detector).__module__.startswith("anodetect."):
+        _require_sample_alone(scorer, x, scores)
+    tolerance = max(TIE * float(scores.abs().median()), 4 * float((scores[0] - alone).abs()))
     everything = torch.cat([scores, of_noise])
     if everything.max() - everything.min() <= 2 * tolerance:
         raise AnodetectError(

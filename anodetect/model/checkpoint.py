@@ -28,11 +28,13 @@ def read(path: Path) -> dict[str, Any]:
         raise AnodetectError(f"{path} does not exist. Give the folder of a finished run, or a saved model.")
     try:
         content = torch.load(path, map_location="cpu", weights_only=True) if is_intact(path) else {}
-        newer = content["version"] > VERSION
+        newer = content.get("format") == FORMAT and content["version"] > VERSION
     except PermissionError:
         raise
     except Exception:  # whatever a foreign file provokes
         raise damaged(path) from None
+    if "pytorch-lightning_version" in content:
+        raise AnodetectError(f"{path} is Lightning's checkpoint, which has no calibration. Give the run's model.ckpt.")
     if content.get("format") != FORMAT:
         raise damaged(path)
     if newer:

@@ -53,13 +53,19 @@ def fit(
     module, name = (None, model) if isinstance(model, str | None) else (model, "own")
     if module is not None:
         require_score(module)
-    for key in [*(key for key, value in keys.items() if value is not None), *["features"] * bool(features)]:
+    given = [key for key, value in (keys | {"features": features}).items() if value is not None]
+    for key in given:
         if key in OF_COMMANDS or key.startswith("logger."):
             raise AnodetectError(f"{key} is for train.py, and would have no effect here. Leave it out.")
         if module is not None and key.startswith(("model", "features")):
             raise AnodetectError(f"{key} would have no effect on a model that exists. Give it to its constructor.")
+    callbacks = keys.pop("callbacks", None)
+    if not all(isinstance(one, str | None) for one in (callbacks if isinstance(callbacks, list) else [callbacks])):
+        raise AnodetectError(
+            "callbacks takes names, such as 'early_stopping'. For instances, use a Trainer of your own."
+        )
     name = name or ("own" if "model._target_" in keys else None)
-    config = configured(keys, model=name, features=features, data="folder", callbacks=keys.pop("callbacks", None))
+    config = configured(keys, model=name, features=features, data="folder", callbacks=callbacks)
     data = DataModule.of(
         normal, data=config, groups=groups, strata=strata, predict_strata=predict_strata, columns=columns
     )

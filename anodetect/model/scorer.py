@@ -29,7 +29,7 @@ class Scorer(LightningModule):
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
         with exactly(x.device):
-            outputs = self.detector(x) | ({} if self.classifier is None else {"class": self.classifier(x)})
+            outputs = self.detector.scored(x) | ({} if self.classifier is None else {"class": self.classifier(x)})
         return {name: value.cpu() for name, value in outputs.items()}
 
     def assess(self, samples: Samples, description: str = "Scoring") -> "Assessment":

@@ -18,13 +18,14 @@ from anodetect.config.schema import check_arguments
 from anodetect.console import log
 from anodetect.data.datamodule import BATCH_SIZE, DataModule, require_suitable, setting_of
 from anodetect.detectors.base import Detector, Schedule, Trained
+from anodetect.detectors.detector import take_shapes
 from anodetect.detectors.factory import class_at
 from anodetect.detectors.own import Own
 from anodetect.devices import described
 from anodetect.errors import AnodetectError, one_line
 from anodetect.model.calibrated import Model
 from anodetect.model.evaluation import Evaluation, evaluate
-from anodetect.trainer import trainer_on
+from anodetect.trainer import VALIDATION_TIMING, trainer_on
 
 
 @dataclass(frozen=True)
@@ -87,18 +88,12 @@ def spec_of(module: Any, data: DataModule) -> dict[str, Any]:
     return (module if isinstance(module, Detector) else Own(module, data.source.form)).spec
 
 
-def _takes_steps(module: Any) -> bool:
-    if isinstance(module, Detector):
-        return any(isinstance(part, Trained) for part in module.modules())
-    return is_overridden("training_step", module)
-
-
 def _options_for(module: Any, data: DataModule, callbacks: list[Callback]) -> dict[str, Any]:
     options = trainer_options(data.config)
-    if not _takes_steps(module) and (given := [*(f"trainer.{key}" for key in options), *data.config["callbacks"]]):
-        log.warning(f"This model takes no gradient steps, so {', '.join(given)} cannot change its result.")
     if isinstance(module, Detector):
         return options if isinstance(module, Trained) or callbacks else options | {"limit_val_batches": 0}
+    if not options.keys() & VALIDATION_TIMING:  # a user's schedulers may count on one validation an epoch
+        options["check_val_every_n_epoch"] = 1
     if not options.keys() & {"max_steps", "max_epochs", "max_time"}:
         usual = Schedule(batch_size=setting_of(module, "batch_size") or BATCH_SIZE).steps_for(len(data.splits.train))
         options["max_steps"] = usual if (own := setting_of(module, "steps")) is None else own
@@ -114,9 +109,15 @@ def _fit(trainer: Trainer, module: LightningModule, data: DataModule) -> None:
             is_checkpoint = False
         if not is_checkpoint:
             raise AnodetectError(f"ckpt_path={path} is missing, damaged, or not from callbacks=model_checkpoint.")
-    if isinstance(module, Detector) or _takes_steps(module):
+    if is_overridden("training_step", module):
         with torch.inference_mode(False), torch.enable_grad():
             trainer.fit(module, data, ckpt_path=path, weights_only=True)
+    if isinstance(saver := trainer.checkpoint_callback, ModelCheckpoint) and saver.monitor and saver.best_model_path:
+        log.info(f"The run goes on with the best checkpoint by {saver.monitor}: {Path(saver.best_model_path).name}")
+        take_shapes(module, state := torch.load(saver.best_model_path, "cpu", weights_only=True)["state_dict"])
+        module.load_state_dict(state)
+        if saver.monitor == "val/loss" and saver.best_model_score is not None:
+            trainer.callback_metrics["val/loss"] = saver.best_model_score
 
 
 def train(

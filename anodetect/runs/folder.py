@@ -63,6 +63,11 @@ def _versions() -> dict[str, str | None]:
     return {name: installed(name) for name in LIBRARIES}
 
 
+@cache
+def _is_intact(file: Path, *version: int) -> bool:
+    return is_intact(file)
+
+
 def effective(config: dict[str, Any]) -> dict[str, Any]:
     """The dotted keys that can make one run's results differ from another's."""
     flat = flattened({key: value for key, value in config.items() if key not in WITHOUT_EFFECT})
@@ -92,7 +97,14 @@ class RunFolder:
     @property
     def complete(self) -> bool:
         """Finished, and still with a model that opens. An evaluation has none."""
-        return self.finished and (is_intact(self.path / "model.ckpt") or is_evaluation(self.config()))
+        if not self.finished:
+            return False
+        file = self.path / "model.ckpt"
+        return (
+            _is_intact(file.absolute(), file.stat().st_ctime_ns, file.stat().st_size)
+            if file.exists()
+            else is_evaluation(self.config())
+        )
 
     @property
     def holds_sweep(self) -> bool:
@@ -144,10 +156,11 @@ class RunFolder:
             )
         if self.finished:
             old, new = effective(stored), effective(config)
-            for key in (
-                key for key in [*(key for key in new if key in old), *old, *new] if old.get(key) != new.get(key)
-            ):
-                raise AnodetectError(f"{self.path} holds a finished run with {key}={old.get(key)}. {ADVICE}")
+            shared_first = [*(key for key in new if key in old), *old, *new]
+            if changed := [key for key in shared_first if old.get(key) != new.get(key)]:
+                raise AnodetectError(
+                    f"{self.path} holds a finished run with {changed[0]}={old.get(changed[0])}. {ADVICE}"
+                )
             if stored["record"].get("content") != content:
                 raise AnodetectError(f"{self.path} holds a finished run on files that have changed since. {ADVICE}")
 

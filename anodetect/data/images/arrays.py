@@ -8,7 +8,7 @@ from torch import Tensor
 
 from anodetect.data.images.copies import find_copies
 from anodetect.data.images.pixels import SMALL_SIDE, ImageForm, is_grey, require_size, reshape, to_unit
-from anodetect.data.source import Source
+from anodetect.data.source import Source, digests_of
 from anodetect.errors import AnodetectError
 
 
@@ -57,7 +57,11 @@ class ImageArray(Source):
                 high = 255.0 if self.images.is_floating_point() else 1.0
         return ImageForm.suiting(self.images.shape[2], self.images.shape[3], grey, self.photo_size, low=low, high=high)
 
-    def as_given(self, form: ImageForm) -> ImageForm:
+    def digests(self, indices: np.ndarray) -> np.ndarray:
+        images = self.images.cpu().numpy()
+        return digests_of(images[index].tobytes() for index in indices)
+
+    def at_own_size(self, form: ImageForm) -> ImageForm:
         return replace(form, channels=self.images.shape[1], height=self.images.shape[2], width=self.images.shape[3])
 
     def batch(self, indices: np.ndarray) -> Tensor:

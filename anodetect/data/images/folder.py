@@ -15,9 +15,9 @@ from torch import Tensor
 from anodetect.console import log
 from anodetect.data.images.copies import find_copies
 from anodetect.data.images.pixels import SMALL_SIDE, ImageForm, is_grey, read_image, reshape
-from anodetect.data.source import Source
+from anodetect.data.source import Source, digests_of
 from anodetect.errors import AnodetectError, listed
-from anodetect.files import files_under
+from anodetect.files import files_under, fingerprint
 
 # Formats that cannot be decoded are listed too, so that such a photo is reported and not passed over.
 SUFFIXES = {
@@ -70,6 +70,10 @@ class ImageFiles(Source):
 
     def batch(self, indices: np.ndarray) -> Tensor:
         return torch.cat([reshape(self.read(index)[None], self.form.shape) for index in indices])
+
+    def digests(self, indices: np.ndarray) -> np.ndarray:
+        files = (self.files[index] for index in indices)
+        return digests_of(fingerprint([file]).encode() if isinstance(file, Path) else file.tobytes() for file in files)
 
     def infer_groups(self, indices: np.ndarray) -> np.ndarray | None:
         return find_copies((self.read(index)[None] for index in indices), len(indices), self._are_photos(indices))

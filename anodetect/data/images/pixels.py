@@ -43,6 +43,12 @@ class ImageForm:
     def shape(self) -> tuple[int, ...]:
         return self.channels, self.height, self.width
 
+    def as_given(self, x: Tensor) -> Tensor:
+        return x if (self.low, self.high) == (0, 1) else x * (self.high - self.low) + self.low
+
+    def from_given(self, x: Tensor) -> Tensor:
+        return to_unit(x) if (self.low, self.high) == (0, 1) else (x.float() - self.low) / (self.high - self.low)
+
 
 def reshape(images: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Bring (n, 1 or 3, height, width) floats to a form's size and channels."""

@@ -75,7 +75,8 @@ def download(urls: list[str], file: Path) -> None:
             part.replace(file)
             return
         except (requests.RequestException, urllib3.exceptions.HTTPError):
-            fruitless, most = 0 if part.stat().st_size > most else fruitless + 1, max(most, part.stat().st_size)
+            fruitless = 0 if part.stat().st_size > most else fruitless + 1
+            most = max(most, part.stat().st_size)
             if fruitless >= ATTEMPTS * len(urls):
                 raise
             time.sleep(0.2 * fruitless)

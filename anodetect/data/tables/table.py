@@ -1,6 +1,7 @@
 """Rows of a table, matched by column name and encoded as numbers."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,6 @@ class Column:
     median: float = 0.0
     marks_empty: bool = False
     categories: list[str] = field(default_factory=list)
-    fill: float = 0.0
-    """What an empty cell becomes."""
 
     @property
     def width(self) -> int:
@@ -49,7 +48,7 @@ class Column:
             return cells.zero_().scatter_(1, features[:, :-1].argmax(1, keepdim=True), 1)
         if self.marks_empty:
             cells[:, 1] = features[:, 1] > 0.5
-            cells[cells[:, 1] == 1, 0] = self.fill
+            cells[:, 0] *= 1 - cells[:, 1]
         return cells
 
     def decode(self, features: np.ndarray, other: np.ndarray) -> str:
@@ -81,6 +80,18 @@ class TableForm:
     def starts(self) -> np.ndarray:
         """Where each column's features begin, and where the last one's end."""
         return np.cumsum([0, *(column.width for column in self.columns)])
+
+    @cached_property
+    def _medians(self) -> np.ndarray:
+        medians = np.zeros(self.shape)
+        medians[self.starts[:-1]] = [column.median for column in self.columns]
+        return medians
+
+    def as_given(self, x: Tensor) -> Tensor:
+        return x + x.new_tensor(self._medians)
+
+    def from_given(self, x: Tensor) -> Tensor:
+        return (x - x.new_tensor(self._medians)).float()
 
 
 def column_name(name: Any) -> str:
@@ -157,8 +168,8 @@ class Table(Source):
         require_width(form.shape[0])
         return form
 
-    def as_given(self, form: TableForm) -> TableForm:
-        return replace(form, columns=[replace(column, median=0.0, fill=column.median) for column in form.columns])
+    def digests(self, indices: np.ndarray) -> np.ndarray:
+        return pd.util.hash_pandas_object(self.frame, index=False).to_numpy()[indices].view(np.int64)
 
     def _learn_column(self, name: str, indices: np.ndarray, mark: str) -> Column | str:
         """The column's encoding, or why it is left out."""
@@ -237,7 +248,7 @@ class Table(Source):
             )
             self.errors.setdefault(row, f"{self._where(row)}: {cause}")
         empty = np.isnan(values)
-        out[:, 0] = np.where(empty | wrong, column.fill, values - column.median)
+        out[:, 0] = np.where(empty | wrong, 0, values - column.median)
         if column.marks_empty:
             out[:, 1] = empty
         elif count := (empty & ~wrong).sum():
