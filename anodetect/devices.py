@@ -2,6 +2,7 @@
 
 import random
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -62,6 +63,9 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         finally:
             random.setstate(states[0])
             np.random.set_state(states[1])
+
+
+warnings.filterwarnings("ignore", "Please use the new API settings to control TF32")  # torch 2.9, on the older ones
 
 
 class _FullPrecision:

@@ -105,6 +105,7 @@ def test_fit_works_inside_another_hydra_application(tmp_path):
         "import hydra, numpy, anodetect\n"
         "@hydra.main(None, version_base='1.2')\n"
         "def main(config):\n"
+        "    assert anodetect.detectors.KNN() and anodetect.config.compose.defaults(features='resnet34')\n"
         "    print(anodetect.fit(numpy.random.rand(50, 3), 'knn'), "
         "hydra.compose(overrides=['+own=1']), hydra.version.getbase())\n"
         "main()"

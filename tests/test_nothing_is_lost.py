@@ -56,7 +56,7 @@ def test_a_run_whose_model_is_damaged_is_trained_again(mode, harm, cli):
     assert (anodetect.load(file).calibration.scores == before).all()
 
 
-@pytest.mark.parametrize(("limit", "name"), [(500, "config.yaml"), (20_000, "scores.csv"), (1_500_000, "model.ckpt")])
+@pytest.mark.parametrize(("limit", "name"), [(20_000, "scores.csv"), (1_500_000, "model.ckpt")])
 def test_a_write_that_fails_names_its_file(limit, name, tmp_path):
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException, MissingConfigException
 from hydra.types import RunMode
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -28,16 +29,22 @@ EXTRAS = {"submitit": "slurm", "optuna": "optuna"}
 _config_dirs: list[str] = []
 
 
-@cache
-def loader() -> ConfigLoader:
-    """Hydra's loader for conf/. The caller may be a Hydra application itself, so its state is put back."""
-    theirs = Singleton.get_state() if GlobalHydra.instance().is_initialized() else None
+@lru_cache(maxsize=1)
+def _loader_on(store: ConfigStore) -> ConfigLoader:
+    """The caller may be a Hydra application itself, so its state is put back."""
+    theirs, base, job = GlobalHydra.instance().hydra, VersionBase.instance().getbase(), JobRuntime().conf.copy()
     GlobalHydra.instance().clear()
     with initialize_config_dir(str(CONF), version_base="1.3"):
         own = GlobalHydra.instance().config_loader()
-    if theirs:
-        Singleton.set_state(theirs)
+    if theirs is not None:
+        GlobalHydra.instance().initialize(theirs)
+        VersionBase.instance().version_base, JobRuntime().conf = base, job
     return own
+
+
+def loader() -> ConfigLoader:
+    """Hydra's loader for conf/. It holds on to a config store, which launchers replace."""
+    return _loader_on(ConfigStore.instance())
 
 
 def add_config_dir(folder: str | None) -> None:
