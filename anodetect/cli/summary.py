@@ -46,22 +46,12 @@ def summarise(plan: Plan, failures: dict[RunFolder, str]) -> int:
     return int(bool(failed or left or damaged))
 
 
-def announce_winner(plan: Plan, typed: list[str]) -> int:
-    """A search succeeds if any of its trials does."""
-    if not (file := plan.out / "optimization_results.yaml").exists():
-        log.error("error: No trial of the search succeeded.")
-        return 1
-    best = yaml.safe_load(file.read_text(encoding="utf-8"))
-    keys = [f"{key.lstrip('+')}={value}" for key, value in best["best_params"].items()]
-    objective, dropped = (
-        plan.jobs[0].config["objective"],
-        ("hydra", "-m", "--multirun", *(f"{key}=" for key in plan.swept)),
-    )
-    others = [
-        argument
-        for argument in typed
-        if not argument.lstrip("+").startswith((*dropped, "objective=", "data.development="))
-    ]
+def announce_winner(plan: Plan, typed: list[str]) -> None:
+    if not (file := plan.out / "optimization_results.yaml").exists():  # not every sweeper writes one
+        return
+    best, objective = yaml.safe_load(file.read_text(encoding="utf-8")), plan.jobs[0].config["objective"]
+    keys = [f"{key.removeprefix('++')}={value}" for key, value in best["best_params"].items()]
+    of_search = ("hydra", "-m", "--multirun", "objective=", "data.development=", *(f"{key}=" for key in plan.swept))
+    others = [argument for argument in typed if not argument.lstrip("+").startswith(of_search)]
     log.info(f"The winner, with {objective} {best['best_value']:.4f} on the development split: {' '.join(keys)}")
     log.info(f"To train it and test it on the test set: {command([*others, *keys, 'hydra.mode=RUN'])}")
-    return 0

@@ -26,7 +26,7 @@ from anodetect.console import log, progress
 from anodetect.data.public.download import fetch_for
 from anodetect.errors import AnodetectError, one_line
 from anodetect.files import write_text
-from anodetect.runs.folder import RunFolder, subfolders
+from anodetect.runs.folder import RunFolder
 
 KILLED = "Its worker was killed twice, perhaps for lack of memory."
 
@@ -164,10 +164,8 @@ def _with_workers(config: DictConfig, jobs: list[Job], alone: bool) -> DictConfi
     from anodetect.cli.devices import parallel_jobs
 
     with read_write((config := copy.deepcopy(config)).hydra):
-        if alone and workers != 1:
-            config.hydra.launcher.n_jobs = (
-                2  # with one, joblib would run the job in this process, which must outlive it
-            )
+        if alone and workers != 1:  # with one worker, joblib would run the job in this process, which must outlive it
+            config.hydra.launcher.n_jobs = 2
         elif workers == -1:
             config.hydra.launcher.n_jobs = min(len(jobs), parallel_jobs(jobs[0].config["trainer"]))
     return config
@@ -196,11 +194,12 @@ def run(arguments: Arguments, plan: Plan) -> int:
                 _waiting_for_all() if plan.is_remote else nullcontext(),
             ):
                 arguments.run_hydra(task, plan.overrides)
-        except ValueError:  # of a sweeper that has no trial to call the best
-            if not plan.is_search or any(folder.complete and not folder.error for folder in subfolders(plan.out)):
+        except ValueError as error:
+            if "No trials are completed" not in str(error):  # Optuna's
                 raise
+            raise AnodetectError("No trial of the search succeeded.") from None
         finally:
             code = summarise(plan, sweep.failures)
-        if plan.is_search:
-            return announce_winner(plan, typed)
-    return code
+    if plan.is_search:  # it succeeds if any of its trials does
+        announce_winner(plan, typed)
+    return 0 if plan.is_search else code

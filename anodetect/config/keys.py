@@ -103,6 +103,7 @@ class Trainer(Schema):
     devices: Annotated[Any, rule(_is_one, ONE_DEVICE)] = 1
     num_nodes: Annotated[Any, rule(lambda nodes: nodes == 1, ONE_DEVICE)] = 1
     strategy: Annotated[Any, rule(lambda name: name == "auto", ONE_DEVICE)] = "auto"
+    limit_test_batches: Annotated[Any, rule(bool, "would leave the run without results")] = None
     limit_predict_batches: Annotated[Any, rule(lambda _: False, "would have no effect: a run does not predict")] = None
     logger: Annotated[Any, rule(lambda _: False, "is chosen by the group: logger=NAME")] = None
     callbacks: Annotated[Any, rule(lambda _: False, "are chosen by the group: callbacks=NAME")] = None
@@ -111,6 +112,10 @@ class Trainer(Schema):
 class Split(Schema):
     share: Fraction
     most: Count
+
+
+class Validation(Split):
+    share: Annotated[float, Field(gt=0, le=0.4)]
 
 
 class Command(Schema):
@@ -198,8 +203,8 @@ def validate(config: dict[str, Any], others: Container[str] = ()) -> None:
         Train, {key: value for key, value in config.items() if key in Train.model_fields or key not in others}
     )
     _check_option(config, "data", "source", SOURCES)
-    for split in ("calibration", "validation"):
-        checked(Split, config[split], f"{split}.")
+    checked(Split, config["calibration"], "calibration.")
+    checked(Validation, config["validation"], "validation.")
     for name, callback in config["callbacks"].items():
         _check_callback(name, callback)
     data = config["data"]

@@ -239,6 +239,6 @@ def setting_of(module: Any, name: str) -> int | None:
 
 
 def _validation_mask(train: Samples, rng: np.random.Generator | None, share: float, most: int) -> np.ndarray:
-    """Whole groups. A group that alone is a large part of the data stays with the gradient steps."""
+    """Whole groups, unless those that are drawn would take too much from the gradient steps."""
     held = hold_out(len(train), train.groups, min(share, most / len(train)), most, rng)
     return held if held.mean() <= 2 * share else hold_out(len(train), None, share, most, rng)
