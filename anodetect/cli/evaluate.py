@@ -6,10 +6,10 @@ from typing import Any
 
 from omegaconf import DictConfig
 
-from anodetect.cli.arguments import Arguments
+from anodetect.cli.arguments import Arguments, writing_to
 from anodetect.cli.failures import reporting_errors
 from anodetect.cli.plan import content_of
-from anodetect.config.compose import compose, quoted, resolved
+from anodetect.config.compose import compose, resolved
 from anodetect.config.keys import DEVICE_KEYS, Evaluate, check_command, validate
 from anodetect.console import log
 from anodetect.errors import AnodetectError
@@ -43,9 +43,7 @@ def main() -> None:
 
         try:
             folder.create()
-            arguments.run_hydra(
-                task, [*arguments.lines, f"out={quoted(str(out))}", f"hydra.run.dir={quoted(str(folder.path))}"]
-            )
+            arguments.run_hydra(task, [*arguments.lines, *writing_to(out)])
         finally:
             folder.remove_if_empty()
 

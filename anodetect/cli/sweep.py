@@ -21,6 +21,7 @@ from anodetect.cli.failures import OUT_OF_MEMORY, explain
 from anodetect.cli.plan import Job, Plan, require_free
 from anodetect.cli.summary import announce_winner, summarise
 from anodetect.cli.worker import Task
+from anodetect.config.keys import predicts_strata
 from anodetect.config.resolve import members_of, vector_features
 from anodetect.console import log, progress
 from anodetect.data.public.download import fetch_for
@@ -81,7 +82,7 @@ def _fetch_weights(config: dict[str, Any]) -> None:
 
     spec = class_and_spec(config, kind := kind_of(config))[1]
     needed = [member["features"] for member in members_of(spec)] if spec else []
-    if str(config["data"].get("stratum")).startswith("predicted"):
+    if predicts_strata(config):
         needed.append(vector_features(config["features"], kind))
     for features in needed:
         if "weights" in features:

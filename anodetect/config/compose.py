@@ -82,10 +82,10 @@ def offer_backbone(name: str) -> None:
         ConfigStore.instance().store(leaf, shipped("features", "timm") | {"name": leaf}, group, package="features")
 
 
-def compose(name: str, overrides: list[str], mode: RunMode = RunMode.RUN) -> DictConfig:
+def compose(name: str, overrides: list[str]) -> DictConfig:
     search_path = [f"hydra.searchpath=[{','.join(_config_dirs)}]"] if _config_dirs else []
     try:
-        return loader().load_configuration(name, [*search_path, *overrides], mode)
+        return loader().load_configuration(name, [*search_path, *overrides], RunMode.RUN)
     except MissingConfigException as error:
         group, _, option = str(error.missing_cfg_file).rpartition("/")
         known = error.options or loader().get_group_options(group := group.partition("/")[0])

@@ -166,6 +166,10 @@ def class_named(digit: Any, names: list[Any]) -> str:
     raise AnodetectError(f"digit={digit} is no class. Give one of {listed(known, 24)}, or an index below {len(known)}.")
 
 
+def predicts_strata(config: dict[str, Any]) -> bool:
+    return str(config["data"].get("stratum")).startswith("predicted")
+
+
 def _check_option(config: dict[str, Any], group: str, key: str, schemas: dict[str, type[Schema]]) -> None:
     """A group whose keys depend on the option that its `key` names."""
     if (name := str(config[group].get(key))) not in schemas:

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from anodetect.config.compose import configured
-from anodetect.config.keys import ONE_DEVICE, PRECISIONS
+from anodetect.config.keys import ONE_DEVICE, PRECISIONS, predicts_strata
 from anodetect.conformal.calibration import require_one_each
 from anodetect.conformal.labels import as_labels
 from anodetect.conformal.sizes import Guarantee
@@ -87,10 +87,6 @@ class DataModule(LightningDataModule):
     def source(self) -> Source:
         return open_source(self.config)
 
-    @property
-    def predicts_strata(self) -> bool:
-        return str(self.config["data"].get("stratum")).startswith("predicted")
-
     @cached_property
     def splits(self) -> Splits:
         source, config = self.source, self.config
@@ -110,7 +106,7 @@ class DataModule(LightningDataModule):
             self.guarantee,
             config["calibration"]["share"],
             config["calibration"]["most"],
-            spare=1.5 if self.predicts_strata else 1.0,  # some samples will be predicted into another class
+            spare=1.5 if predicts_strata(config) else 1.0,  # some samples will be predicted into another class
             inferred=inferred,
         )
         samples, test = Samples(source, normal, groups), Samples(source, np.flatnonzero(source.in_test))

@@ -59,7 +59,7 @@ class Trained(Detector):
         super().__init__(features, scaling, **dict(schedule or {}) | keys)
         self.schedule: Schedule = self.config
         self.steps, self.second_phase = 1, 0
-        self.member_split: tuple[Samples, np.ndarray] | None = None
+        self.member_samples: Samples | None = None
         self.training_features: Tensor | None = None
 
     def before_training(self, z: Tensor) -> None:
@@ -92,7 +92,7 @@ class Trained(Detector):
     def fit(self, samples: Samples) -> None:
         """As a member of an ensemble: under a Trainer of its own, which is like the ensemble's."""
         options = {key: getattr(self.trainer, key) for key in PASSED_TO_MEMBERS} | {"logger": self.trainer.loggers}
-        self.member_split = samples, np.zeros(len(samples), dtype=bool)
+        self.member_samples = samples
         with trainer_on(samples.device, [], limit_val_batches=0, **options) as trainer, torch.enable_grad():
             trainer.fit(self)
 
@@ -101,10 +101,10 @@ class Trained(Detector):
 
     def on_fit_start(self) -> None:
         """Features are computed once, and batches are cut from them."""
-        samples, is_validation = self.member_split or (
-            self.datamodule.splits.train,
-            self.datamodule.splits.is_validation,
-        )
+        if self.member_samples is None:
+            samples, is_validation = self.datamodule.splits.train, self.datamodule.splits.is_validation
+        else:
+            samples, is_validation = self.member_samples, np.zeros(len(self.member_samples), dtype=bool)
         with exactly(self.device):
             self.features.fit(samples)
             z = self.features.extract(samples)
@@ -168,7 +168,7 @@ class Trained(Detector):
 
     def finish(self) -> None:
         if (z := self.training_features) is not None:
-            self.training_features, self.member_split, self.prepared = None, None, {}
+            self.training_features, self.member_samples, self.prepared = None, None, {}
             with exactly(z.device):
                 self.to(z.device).eval().after_training(z)
             self.zero_grad()

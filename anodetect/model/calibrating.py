@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
+from anodetect.config.keys import predicts_strata
 from anodetect.config.resolve import vector_features
 from anodetect.conformal.calibration import Calibration
 from anodetect.conformal.sizes import Guarantee, smallest_alpha
@@ -58,7 +59,7 @@ def _scorer(module: Any, data: DataModule, device: torch.device) -> Scorer:
                 "the calibration samples. To have that checked, load its checkpoint through the Trainer's ckpt_path."
             )
         detector = Own(snapshot(module), source.form)
-    if not data.predicts_strata:
+    if not predicts_strata(data.config):
         return Scorer(detector, None).to(device).eval()
     assert source.strata is not None
     names, classes = np.unique(source.strata[train.indices], return_inverse=True)
