@@ -102,10 +102,10 @@ def test_hull_distance_is_to_the_plane_through_the_neighbours():
     assert float(distance) == pytest.approx(0.5, rel=1e-3)
 
 
-@pytest.mark.parametrize(("width", "rotated"), [(2, 64), (7, 64), (7, 3)])
+@pytest.mark.parametrize(("width", "rotated"), [(2, 64), (7, 64), (7, 3), (12, 4)])
 def test_network_inverts_and_preserves_volume(width, rotated):
     torch.manual_seed(0)
-    network, z = VolumePreservingNetwork(width, 4, [16], rotated).double(), torch.randn(5, width).double()
+    network, z = VolumePreservingNetwork(width, 4, [16], rotated, "gelu").double(), torch.randn(5, width).double()
     for parameter in network.parameters():
         torch.nn.init.normal_(parameter, std=0.4)
     assert not torch.allclose(network(z), z, atol=0.1)
@@ -114,13 +114,42 @@ def test_network_inverts_and_preserves_volume(width, rotated):
         assert float(torch.autograd.functional.jacobian(lambda r: network(r[None])[0], row).det()) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("couplings", [0, 4])
+def test_the_network_starts_as_the_identity(couplings):
+    network, z = VolumePreservingNetwork(133, couplings, [16], 32, "gelu"), torch.randn(5, 133)
+    assert torch.equal(network(z), z)
+
+
+@pytest.mark.parametrize("width", [133, 512])
+def test_a_wide_network_mixes_all_coordinates_and_its_two_losses_differ(width):
+    torch.manual_seed(0)
+    network, z, k = VolumePreservingNetwork(width, 4, [16], 32, "gelu"), torch.randn(64, width), width // 4
+    for parameter in network.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    assert (torch.func.jacrev(lambda row: network(row[None])[0])(z[0]) != 0).all()
+    invariants, free = network(z).detach().split([k, width - k], 1)
+    error = (network.inverse(torch.nn.functional.pad(free, (k, 0))).detach() - z).square().sum()
+    assert abs(error / invariants.square().sum() - 1) > 0.1
+
+
+def test_nl_invs_learns_a_curved_surface_in_many_dimensions():
+    """The anomalies have the normal samples' mean and covariance, so no affine invariant tells them."""
+    rng = np.random.default_rng(0)
+    surface = np.sin(rng.uniform(-1, 1, (1800, 3)) @ rng.normal(0, 1.5, (3, 160)) + rng.uniform(0, 6, 160))
+    surface = (surface + 0.1 * rng.normal(size=surface.shape)).astype(np.float32)
+    gaussian = rng.multivariate_normal(surface.mean(0), np.cov(surface.T), 300).astype(np.float32)
+    test, labels = np.vstack([surface[1500:], gaussian]), np.arange(600) >= 300
+    trained, untrained = (learned("nl_invs", surface[:1500], score="plain", steps=steps) for steps in (300, 0))
+    assert roc_auc_score(labels, scores(trained, test)) > 0.95 > 0.6 > roc_auc_score(labels, scores(untrained, test))
+
+
 @pytest.mark.parametrize("steps", [0, 30])
 def test_affine_invariants_are_mahalanobis(steps):
     detector = learned("nl_invs", couplings=0, invariants=6, score="plain", steps=steps)
     assert scores(detector) == pytest.approx(scores(learned("mahalanobis", shrinkage=0)), rel=1e-3)
 
 
-def test_two_percent_rule():
+def test_the_posters_rule_for_k():
     assert count_invariants(torch.tensor([0.5, 0.6, 0.8, 1.1, 97.0]), 0.02) == 3
     assert count_invariants(torch.tensor([40.0, 60.0]), 0.02) == 1
     assert count_invariants(torch.tensor([0.0, 40.0, 60.0]), 0.02) == 2

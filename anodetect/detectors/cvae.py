@@ -7,4 +7,7 @@ class CVAE(VAE):
     """The `VAE` with a strided convolution for each of `channels` before its dense layers, mirrored in the decoder.
 
     As in Vilhes (2024), the C stands for convolutional, not conditional. It takes images only.
+
+    It departs from that paper as the `VAE` does, with the same KL weight of 0.5. Its convolutions have 8 and 16
+    channels in place of 64 and 128, and are followed by a dense layer. The decoder ends in a sub-pixel convolution.
     """

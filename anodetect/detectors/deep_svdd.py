@@ -38,8 +38,17 @@ class DeepSVDD(Trained):
     Against collapse it has no biases, no bounded activations, and a fixed centre away from zero. Each image is
     contrast-normalised by itself: normalising over a set would break exchangeability.
 
-    The plain score is the squared distance to the centre. The default measures distance by the covariance of the
-    training embeddings. The soft boundary's radius is each batch's own optimum, its 1 - nu quantile.
+    The plain score is the squared distance to the centre. The default ignores the centre: it is the Mahalanobis
+    distance from the training embeddings.
+
+    Departures from Ruff et al., and from the code of Vilhes (2024):
+    - There is no effective weight decay. AdamW multiplies `weight_decay` by the learning rate, so by default the
+      weights shrink by under 0.01% in all. Both of those add an L2 term to the loss.
+    - Strided convolutions with 16 and 32 channels lead to 128 dimensions, in place of a LeNet with pooling and batch
+      normalisation to 32 or 64.
+    - It takes up to 7 passes over the data, in place of 150 or 20, with one cycle of the learning rate for each phase.
+    - The pretraining, which Vilhes leaves out, has a dense decoder.
+    - The soft boundary's radius is each batch's own optimum, its 1 - nu quantile.
     """
 
     config: DeepSVDDConfig
@@ -99,6 +108,8 @@ class DeepSVDD(Trained):
         if self.gaussian is not None:
             self.gaussian.fit(embedded)
 
+    def plain_score(self, z: Tensor) -> Tensor:
+        return (self.embed(z) - self.centre).square().sum(1)
+
     def score(self, z: Tensor) -> Tensor:
-        embedded = self.embed(z)
-        return (embedded - self.centre).square().sum(1) if self.gaussian is None else self.gaussian(embedded)
+        return self.plain_score(z) if self.gaussian is None else self.gaussian(self.embed(z))

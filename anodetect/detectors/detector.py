@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache
 from inspect import get_annotations
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from lightning import LightningModule, Trainer
@@ -46,6 +46,8 @@ class Detector(LightningModule):
     features: Features
     differentiable = False
     """Whether the score's gradient may stand in for `explain` as the heat map of an image."""
+    score_kind: Literal["plain", "improved"] | None = None
+    """Of a paper's method: whether `score` is the paper's own, or improves on `plain_score`."""
 
     def __init__(
         self, features: Features | Choice = "auto", scaling: str | None = None, most: int | None = None, **keys: Any
@@ -54,6 +56,8 @@ class Detector(LightningModule):
         keys |= {key: value for key, value in (("scaling", scaling), ("most", most)) if value is not None}
         defaults = {key: value for key, value in self.inherited().items() if key in self.schema().model_fields}
         self.config = checked(self.schema(), defaults | plain(keys), "model.")
+        if hasattr(self.config, "score") and type(self).plain_score is not Detector.plain_score:
+            self.score_kind = "plain" if self.config.score == "plain" else "improved"
         self.most: int | None = getattr(self.config, "most", None)
         self.feature_choice: Choice = "auto" if isinstance(features, Features) else plain(features)
         self.form: Any = None
@@ -76,6 +80,10 @@ class Detector(LightningModule):
 
     def score(self, z: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def plain_score(self, z: Tensor) -> Tensor:
+        """The paper's own score. Where `score` improves on it, runs report both."""
+        return self.score(z)
 
     def embed(self, z: Tensor) -> Tensor | None:
         """The detector's own representation of each sample, if it has one."""
@@ -143,10 +151,11 @@ class Detector(LightningModule):
     def encode(self, x: Tensor) -> Tensor:
         return self.scaler(self.features(x))
 
-    def scored(self, x: Tensor) -> dict[str, Tensor]:
-        """Of a source's batch."""
+    def scored(self, x: Tensor, with_plain: bool = False) -> dict[str, Tensor]:
+        """Of a source's batch. `with_plain` adds the `plain` score, if it is another one."""
         with exactly(x.device):
-            return self.assess(self.encode(x.clone() if x.is_inference() else x))
+            outputs = self.assess(z := self.encode(x.clone() if x.is_inference() else x))
+            return outputs | ({"plain": self.plain_score(z)} if with_plain and self.score_kind == "improved" else {})
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
         """Of a batch as the DataModule's loaders give it."""

@@ -40,9 +40,16 @@ class DROCCConfig(TrainedConfig):
 class DROCC(Trained):
     """A classifier of normal samples against the most convincing points on an annulus around each (Goyal et al. 2020).
 
-    The score is its logit, since a sigmoid would saturate into ties. For images, the ascent starts from smoothed
-    noise and is clipped to valid pixels before each projection. Otherwise the classifier tells the negatives by
-    their grain. It takes a few long steps in place of the paper's many short ones.
+    The score is its logit, since a sigmoid would saturate into ties. It has no other score.
+
+    Departures from Goyal et al., and from the code of Vilhes (2024):
+    - The classifier is an MLP, where they have a LeNet for images. `channels` adds convolutions.
+    - There is no warm-up on normal samples alone: the negatives count from the first step.
+    - The ascent takes 3 long normalised steps in place of 50 short ones, and projects after each.
+    - For images it starts from smoothed noise, and is clipped to valid pixels before each projection. Otherwise the
+      classifier tells the negatives by their grain.
+    - Samples are centred on the mean one, and `radius` is relative to their spread.
+    - It takes up to 800 steps of AdamW, with one cycle of a higher learning rate.
     """
 
     config: DROCCConfig
@@ -51,6 +58,7 @@ class DROCC(Trained):
     blur_rows: Tensor
     blur_columns: Tensor
     differentiable = True
+    score_kind = "plain"
 
     def build(self) -> None:
         self.radius = self.config.radius * self.width**0.5

@@ -22,7 +22,16 @@ class FAnoGAN(GAN):
     """A GAN, and then an encoder that inverts its frozen generator (Schlegl et al. 2019, the izi_f variant).
 
     The plain score is the encoder's loss: image error plus discriminator-feature error. The default is that as a
-    `RelativeError`. The GAN is a DCGAN, as in Vilhes (2024), where the paper has a Wasserstein GAN.
+    `RelativeError`.
+
+    Departures from Schlegl et al., and from the code of Vilhes (2024):
+    - The GAN has the non-saturating loss as in Vilhes, where Schlegl et al. have a Wasserstein GAN. It adds an R1
+      penalty, and Adam has no momentum.
+    - The generator has 16 channels and 24 latents, in place of up to 256 and 100. The discriminator and the encoder
+      are dense and see centred pixels; theirs are convolutional.
+    - The discriminator's features are scaled to vary as much as the pixels before `feature_weight` applies.
+    - The encoder's output is not bounded by a tanh.
+    - Each phase takes a few passes over the data, in place of 20 to 50, with a higher learning rate that decays.
     """
 
     config: FAnoGANConfig
@@ -36,7 +45,7 @@ class FAnoGAN(GAN):
     def loss(self, z: Tensor) -> Tensor:
         with torch.no_grad():
             critique = self.critique(z)
-        return self.mismatch(z, critique, self.generate(self.encoder(z))).mean()
+        return self.mismatch(z, critique, self.generate(self.embed(z))).mean()
 
     def training_step(self, images: Tensor, index: int) -> dict[str, Tensor]:
         if self.global_step < self.second_phase:
@@ -56,12 +65,15 @@ class FAnoGAN(GAN):
             self.relative.fit(z, self.embed)
 
     def embed(self, z: Tensor) -> Tensor:
-        return self.encoder(z)
+        return self.encoder(self.centred(z))
 
     def explain(self, z: Tensor) -> Tensor:
-        return z - self.generate(self.encoder(z))
+        return z - self.generate(self.embed(z))
+
+    def plain_score(self, z: Tensor) -> Tensor:
+        return self.mismatch(z, self.critique(z), self.generate(self.embed(z)))
 
     def score(self, z: Tensor) -> Tensor:
-        codes = self.encoder(z)
+        codes = self.embed(z)
         error = self.mismatch(z, self.critique(z), self.generate(codes))
         return error if self.relative is None else self.relative(error, z, codes)

@@ -47,8 +47,8 @@ def _arguments(own: Any, spec: dict[str, Any]) -> dict[str, Any]:
     """What the constructor takes besides features, checked against its schema or else its signature."""
     arguments = {key: value for key, value in arguments_in(spec).items() if key != "features"}
     if not own.has_own_constructor():
-        checked(own.schema(), arguments, "model.")
-        return arguments
+        # A stored spec may lack keys that came later. Those get the schema's defaults, and not today's from conf/.
+        return dict(checked(own.schema(), arguments, "model."))
     if issubclass(own, Trained) and "schedule" in signature(own).parameters:
         schedule = {key: arguments.pop(key) for key in Schedule.model_fields if key in arguments}
         arguments["schedule"] = checked(Schedule, schedule, "model.")

@@ -10,6 +10,7 @@ from anodetect.config.schema import Count, Fraction, NotNegative, Score, Whole, 
 from anodetect.detectors.base import Trained, TrainedConfig, in_chunks
 from anodetect.detectors.gaussian import Gaussian, principal_axes
 from anodetect.detectors.neighbours import Bank
+from anodetect.detectors.networks import Activation
 from anodetect.detectors.vpn import VolumePreservingNetwork
 from anodetect.errors import AnodetectError
 
@@ -34,6 +35,7 @@ class NLInvsConfig(TrainedConfig):
     couplings: Whole
     hidden: Widths
     rotated: Count
+    activation: Activation = "leaky_relu"
 
     def idle(self, is_table: bool) -> dict[str, str]:
         idle = {"knn_weight": "model.score=plain has no such term"} if self.score == "plain" else {}
@@ -64,10 +66,14 @@ class NLInvs(Trained):
             raise AnodetectError(
                 f"nl_invs needs 2 or more features, and no fewer than model.invariants; there are {self.width}."
             )
-        # Adam moves every weight alike, so a wide layer's output would jump in proportion to its inputs.
-        self.schedule = config.model_copy(update={"lr": config.lr * min(1, NARROW / self.width)})
+        # Adam moves every weight alike, so a wide layer's output would jump in proportion to its inputs. A wide
+        # network also learns its training samples by heart in fewer passes.
+        share = min(1, NARROW / self.width)
+        self.schedule = config.model_copy(update={"lr": config.lr * share, "epochs": round(config.epochs * share)})
         self.knn_weight = config.knn_weight if config.score == "default" else 0
-        self.network = VolumePreservingNetwork(self.width, config.couplings, config.hidden, config.rotated)
+        self.network = VolumePreservingNetwork(
+            self.width, config.couplings, config.hidden, config.rotated, config.activation
+        )
         self.errors, self.bank = Gaussian(shrinkage=0), Bank()
         for name in ("mean", "axes", "spread", "count", "spacing"):
             self.register_buffer(name, torch.zeros(()))
@@ -106,9 +112,11 @@ class NLInvs(Trained):
         restored = self.network.inverse(F.pad(self.embed(z)[:, k:], (k, 0)))
         return z - (restored @ self.axes.T * self.spread + self.mean).view_as(z)
 
+    def plain_score(self, z: Tensor) -> Tensor:
+        return self.errors(self.embed(z)[:, : int(self.count)])
+
     def score(self, z: Tensor) -> Tensor:
-        k = int(self.count)
-        score = self.errors(self.embed(z)[:, :k])
-        return (
-            score + self.knn_weight * k * self.bank.search(z, 2)[0].mean(1) / self.spacing if self.knn_weight else score
-        )
+        if not self.knn_weight:
+            return self.plain_score(z)
+        apart = self.bank.search(z, 2)[0].mean(1) / self.spacing
+        return self.plain_score(z) + self.knn_weight * int(self.count) * apart

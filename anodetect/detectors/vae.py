@@ -16,14 +16,21 @@ class VAEConfig(TrainedConfig):
     latent: Count
     kl_weight: NotNegative
     channels: Widths = []
+    activation: networks.Activation = "leaky_relu"
 
 
 class VAE(Trained):
     """A dense variational autoencoder (Kingma and Welling 2014), scored by its reconstruction error.
 
     The plain score is the mean squared error, as in Vilhes (2024). The default one is a `RelativeError`.
-    Both reconstruct from the latent mean: a random draw would make a sample's score a matter of luck.
-    Pixels are Bernoulli and other features Gaussian. The latent is at most half as wide as the input.
+
+    Departures from that paper and its code:
+    - The KL term has the weight `kl_weight`, 0.5 and not 1.
+    - Scores reconstruct from the latent mean. A random draw would make a sample's score a matter of luck.
+    - The network is 784-256-128-16 with GELU, in place of 784-512-256-10. Its input is centred, and its output starts
+      at the mean image. The latent is at most half as wide as the input.
+    - It takes fewer steps, of AdamW with weight decay and one cycle of a far higher learning rate.
+    - Pixels are Bernoulli as there, but other features are Gaussian.
     """
 
     config: VAEConfig
@@ -31,14 +38,23 @@ class VAE(Trained):
     def build(self) -> None:
         config = self.config
         self.pixels, latent = len(self.shape) == 3, max(1, min(config.latent, self.width // 2))
-        self.encoder = networks.encoder(self.shape, config.channels, config.hidden, 2 * latent)
-        self.decoder = networks.decoder(self.shape, config.channels, config.hidden, latent)
+        layout = self.shape, config.channels, config.hidden
+        self.centred, self.baseline = networks.Centring(self.shape), networks.Centring(self.shape)
+        self.encoder = networks.encoder(*layout, 2 * latent, activation=config.activation)
+        self.decoder = networks.decoder(*layout, latent, activation=config.activation)
         self.relative = RelativeError() if config.score == "default" else None
 
+    def before_training(self, z: Tensor) -> None:
+        self.centred.mean = z.mean(0)
+        self.baseline.mean = z.mean(0).logit(eps=0.01) if self.pixels else z.mean(0)
+
+    def _decode(self, codes: Tensor) -> Tensor:
+        return self.decoder(codes) + self.baseline.mean
+
     def loss(self, z: Tensor) -> dict[str, Tensor]:
-        mean, log_variance = self.encoder(z).chunk(2, dim=1)
+        mean, log_variance = self.encoder(self.centred(z)).chunk(2, dim=1)
         log_variance = log_variance.clamp(max=10)
-        decoded = self.decoder(mean + torch.randn_like(mean) * (log_variance / 2).exp())
+        decoded = self._decode(mean + torch.randn_like(mean) * (log_variance / 2).exp())
         misfit = F.binary_cross_entropy_with_logits if self.pixels else F.mse_loss
         divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum() / 2
         return {
@@ -51,14 +67,17 @@ class VAE(Trained):
             self.relative.fit(z, self.embed)
 
     def embed(self, z: Tensor) -> Tensor:
-        return self.encoder(z).chunk(2, dim=1)[0]
+        return self.encoder(self.centred(z)).chunk(2, dim=1)[0]
 
     def _residual(self, z: Tensor, codes: Tensor) -> Tensor:
-        decoded = self.decoder(codes)
+        decoded = self._decode(codes)
         return z - (decoded.sigmoid() if self.pixels else decoded)
 
     def explain(self, z: Tensor) -> Tensor:
         return self._residual(z, self.embed(z))
+
+    def plain_score(self, z: Tensor) -> Tensor:
+        return mean_square(self.explain(z))
 
     def score(self, z: Tensor) -> Tensor:
         codes = self.embed(z)
