@@ -14,7 +14,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-digit: 0  # the class, by name or index, that `setting` singles out
+digit: 0  # the class, by name or index, that `setting` singles out; or several, as [1,7]
 alpha: 0.05
 confidence: null
 fdr: null
@@ -28,6 +28,7 @@ objective: auroc  # the metric that a job returns to a sweeper such as Optuna
 calibration:
   share: 0.2  # of the normal samples, or more if the guarantee needs it
   most: 20000  # beyond this, more samples hardly narrow the range of the rate
+  sizes: null  # a list of smaller ones, for which the report shows how the rate scatters
 
 validation:
   share: 0.05  # of the training split

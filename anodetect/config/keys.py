@@ -13,7 +13,7 @@ GoldsteinTable = Literal[
     "pen-global", "pen-local", "satellite", "shuttle", "kdd99"
 ]  # fmt: skip
 GOLDSTEIN = list(get_args(GoldsteinTable))
-OBJECTIVES = dict.fromkeys(("auroc", "average_precision", "pixel_auroc", "detection_rate"), "maximize")
+OBJECTIVES = dict.fromkeys(("auroc", "plain_auroc", "average_precision", "pixel_auroc", "detection_rate"), "maximize")
 OBJECTIVES |= dict.fromkeys(("validation_loss", "fit_seconds"), "minimize")
 DEVICE_KEYS = ("accelerator", "devices", "jobs_per_gpu")
 PASSED_TO_MEMBERS = (
@@ -35,6 +35,9 @@ ONE_DEVICE = (
 class Data(Schema):
     source: str
     development: bool
+    contamination: Annotated[
+        float, rule(lambda share: 0 <= share <= 0.5, "must be from 0 to 0.5, such as 0.05 for 5%")
+    ] = 0.0
 
 
 class PublicImages(Data):
@@ -114,6 +117,10 @@ class Split(Schema):
     most: Count
 
 
+class CalibrationSplit(Split):
+    sizes: Annotated[list[Count], Field(min_length=1, max_length=20)] | None = None
+
+
 class Validation(Split):
     share: Annotated[float, Field(gt=0, le=0.4)]
 
@@ -128,9 +135,14 @@ class Command(Schema):
     trainer: Any
 
 
+def _names_classes(digit: Any) -> bool:
+    names = digit if isinstance(digit, list) else [digit]
+    return bool(names) and all(isinstance(name, str | int | float) and name != "" for name in names)
+
+
 class Train(Command):
     alpha: Fraction
-    digit: Name
+    digit: Annotated[Any, rule(_names_classes, "must be a class, or a list of them such as [1,7]")]
     setting: Literal["one_vs_all", "all_vs_one"]
     seed: Annotated[Whole, Field(lt=2**32)]
     tsne: bool
@@ -156,7 +168,7 @@ SOURCES |= {"goldstein": Goldstein, "toy": Toy, "folder": Folder, "classes": Cla
 LOGGERS: dict[str, type[Schema]] = {"wandb": Wandb, "csv": Logger, "tensorboard": Logger, "none": Logger}
 
 
-def class_named(digit: Any, names: list[Any]) -> str:
+def _class_named(digit: Any, names: list[Any]) -> str:
     """The class that `digit` stands for: by name, or else by index."""
     known = [str(name) for name in names]
     if str(digit) in known:
@@ -164,6 +176,14 @@ def class_named(digit: Any, names: list[Any]) -> str:
     if type(digit) is int and 0 <= digit < len(known):
         return known[digit]
     raise AnodetectError(f"digit={digit} is no class. Give one of {listed(known, 24)}, or an index below {len(known)}.")
+
+
+def classes_named(digit: Any, names: list[Any]) -> list[str]:
+    """The class or classes that `digit` stands for, in the order of `names`."""
+    chosen = {_class_named(one, names) for one in (digit if isinstance(digit, list) else [digit])}
+    if len(chosen) == len(names) > 1:
+        raise AnodetectError(f"digit={digit} names every class, so none is left for the other side. Leave some out.")
+    return [str(name) for name in names if str(name) in chosen]
 
 
 def predicts_strata(config: dict[str, Any]) -> bool:
@@ -207,12 +227,12 @@ def validate(config: dict[str, Any], others: Container[str] = ()) -> None:
         Train, {key: value for key, value in config.items() if key in Train.model_fields or key not in others}
     )
     _check_option(config, "data", "source", SOURCES)
-    checked(Split, config["calibration"], "calibration.")
+    checked(CalibrationSplit, config["calibration"], "calibration.")
     checked(Validation, config["validation"], "validation.")
     for name, callback in config["callbacks"].items():
         _check_callback(name, callback)
     data = config["data"]
     if data.get("classes"):
-        class_named(config["digit"], data["classes"])
+        classes_named(config["digit"], data["classes"])
     if data.get("normal") is not None and data["label"] is None:
         raise AnodetectError("data.normal is a value of the label column: name that column with data.label.")

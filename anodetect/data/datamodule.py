@@ -16,6 +16,7 @@ from anodetect.conformal.calibration import require_one_each
 from anodetect.conformal.labels import as_labels
 from anodetect.conformal.sizes import Guarantee
 from anodetect.console import log
+from anodetect.data.contamination import contaminated
 from anodetect.data.inputs import annotate, open_source, source_of
 from anodetect.data.loaders import SampleSet, loader
 from anodetect.data.source import Form, Samples, Source
@@ -111,6 +112,9 @@ class DataModule(LightningDataModule):
         )
         samples, test = Samples(source, normal, groups), Samples(source, np.flatnonzero(source.in_test))
         train = samples[~held]
+        if share := config["data"].get("contamination"):
+            train = contaminated(train, np.append(normal[held], test.indices), share, config["seed"])
+            source.require_readable(train.indices)
         return Splits(
             train,
             _validation_mask(train, rng, **config["validation"]),

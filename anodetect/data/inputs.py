@@ -12,11 +12,13 @@ from torch.utils.data import DataLoader, Dataset
 
 from anodetect.conformal.labels import spell, spell_all
 from anodetect.console import log
+from anodetect.data.contamination import spare_anomalies
 from anodetect.data.datasets import unpacked
+from anodetect.data.development import third_of_test, use_sixth_of_training, use_third_of_test
 from anodetect.data.images import folder
 from anodetect.data.images.arrays import ImageArray
 from anodetect.data.public import sets
-from anodetect.data.settings import apply_setting, use_development_split, use_development_third
+from anodetect.data.settings import apply_setting
 from anodetect.data.source import UNKNOWN, Form, Source
 from anodetect.data.splits import hold_out
 from anodetect.data.tables.files import read_table
@@ -193,9 +195,22 @@ def open_source(config: dict[str, Any]) -> Source:
             source = sets.images(name, data["classes"])
     if data.get("setting"):
         apply_setting(source, config["setting"], config["digit"], data.get("classes"))
-        if data["development"]:
-            use_development_split(source)
     annotate(source, data, seed)
-    if data["development"] and data["source"] in ("folder", "table", "toy"):
-        use_development_third(source)
+    _set_development_apart(source, data)
+    if data.get("contamination"):
+        spare_anomalies(source, seed)
     return source
+
+
+def _set_development_apart(source: Source, data: dict[str, Any]) -> None:
+    source.is_development = data["development"]
+    if source.is_development:
+        log.info("This run is tested on the development split, which is for tuning.")
+    if data.get("setting"):
+        if source.is_development:
+            use_sixth_of_training(source)
+    elif data["source"] != "goldstein":  # which draws its own
+        if source.is_development:
+            use_third_of_test(source)
+        elif data["source"] != "toy" and (source.is_anomaly == 1).any():
+            source.for_development = third_of_test(source)

@@ -56,8 +56,12 @@ class Source(ABC):
         """Samples are split in runs of so many, where neighbours in the file share an origin that is not recorded."""
         self.in_time_order = False
         """Whether samples were found to depend on those before them. The latest groups are then the ones held out."""
-        self.chosen_class: str | None = None
-        """The name of the class that the setting singles out."""
+        self.chosen_class: str | list[str] | None = None
+        """The name of the class that the setting singles out, or those of several."""
+        self.is_development = False
+        """Whether `in_test` is the development split."""
+        self.for_development: np.ndarray | None = None
+        """The samples of a test set that are its development split too."""
         self.errors: dict[int, str] = {}
         """Why a sample could not be read, by index. `batch` gives zeros in its place."""
 
