@@ -21,6 +21,7 @@ from anodetect.model.evaluation import Evaluation, Evaluator
 
 LOGGED = (
     "auroc",
+    "plain_auroc",
     "average_precision",
     "pixel_auroc",
     "false_anomaly_rate",

@@ -28,7 +28,7 @@ def test_tables_hold_the_mean_and_spread_of_the_seeds(finished):
     expected = [seven["auroc"].mean(), seven["auroc"].std(), by_seed.mean(), by_seed.std()]
     assert row[["7", "7 spread", "mean", "mean spread"]].tolist() == pytest.approx(expected)
     latex = (tables / "auroc-mnist_sample-all_vs_one.tex").read_text()
-    assert r"{vae\_2d}" in latex and f"& {expected[0]:.3f} & {expected[2]:.3f} &" in latex
+    assert r"{vae\_2d, paper's method}" in latex and f"& {expected[0]:.3f} & {expected[2]:.3f} &" in latex
     assert re.search(rf"pm\$}} & \S+ & {expected[1]:.3f} & {expected[3]:.3f} &", latex)
 
     scores = pd.concat(pd.read_csv(finished / "sweep" / name / "scores.csv") for name in seven["run"])

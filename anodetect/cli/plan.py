@@ -64,7 +64,9 @@ def job_name(config: dict[str, Any], swept: list[str]) -> str:
     """A sweep job's folder. It stays the same when the sweep is extended by more models, classes or seeds."""
     data, model = config["data"], config["model"]
     parts = [model.get("label") or model["name"], data.get("name") or data["source"]]
-    parts += [config["setting"], config["digit"]] if data.get("setting") else []
+    if data.get("setting"):
+        digit = config["digit"]
+        parts += [config["setting"], "_".join(map(str, digit)) if isinstance(digit, list) else digit]
     parts.append(f"seed{config['seed']}")
     named = {"model", "model._target_", "data", "data.name", "seed"}
     named |= {"setting", "digit"} if data.get("setting") else set()

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from anodetect.console import log
+from anodetect.report.calibration_size import Study
 from anodetect.report.formats import as_text
 from anodetect.report.summary import describe
 from anodetect.report.tables import auroc_table
@@ -14,6 +15,8 @@ from anodetect.runs.results import Results, read_results
 def show(results: Results) -> None:
     if results.is_single:
         log.info(describe(results.runs[0]))
+        if study := Study.of(results.runs[0]):
+            log.info(f"\n{as_text(study.table)}\n")
     else:
         for table in filter(None, map(auroc_table, results.blocks)):
             log.info(f"\n{as_text(table)}")

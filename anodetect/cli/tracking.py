@@ -17,13 +17,14 @@ from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger, Wand
 from anodetect.console import log
 from anodetect.errors import AnodetectError, one_line
 from anodetect.report.figures import run_figures
+from anodetect.report.summary import ends_of_ranges
 from anodetect.runs.outputs import dispensable
 from anodetect.runs.pictures import picture
 from anodetect.runs.run import Run
 from anodetect.runs.selection import FEWEST_ON_TOP
 
 OWN_DATA = ("folder", "table", "classes")
-HARMLESS_DATA_KEYS = ("source", "size", "test_share", "development")
+HARMLESS_DATA_KEYS = ("source", "size", "test_share", "development", "contamination")
 HARMLESS_TEXT = ("name", "_target_", "monitor", "mode", "precision", "accelerator")
 PROBE_SECONDS, START_SECONDS, FINISH_SECONDS = 3, 6, 15
 
@@ -45,7 +46,7 @@ class Tracker:
             return
         metrics = run.metrics
         numbers = {key: value for key, value in metrics.items() if isinstance(value, int | float)}
-        numbers |= zip(("false_anomaly_low", "false_anomaly_high"), metrics["false_anomaly_range"] or (), strict=False)
+        numbers |= {key: end for key, end in ends_of_ranges(metrics).items() if end is not None}
         if isinstance(self.logger, WandbLogger):
             with dispensable("figures in W&B"):
                 numbers |= media(run.anonymous()) if self.private else media(run) | _pictures(run)
@@ -176,6 +177,7 @@ def _wandb(config: dict[str, Any], folder: Path, out: Path) -> Iterator[Tracker]
             name=f"{config.get('model', {}).get('name', 'evaluate')}-{source}"
             if private or folder == out
             else folder.name,
+            tags=["development"] if config.get("data", {}).get("development") else None,
             config=shareable(config, private),
             settings=wandb.Settings(**settings),
             reinit="create_new",

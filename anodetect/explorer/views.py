@@ -10,6 +10,7 @@ import streamlit as st
 from anodetect.explorer.uploads import try_upload
 from anodetect.explorer.widgets import offer_csv, plot, reporting_errors, show, too_few
 from anodetect.report import figures
+from anodetect.report.comparison import comparison_tables
 from anodetect.report.gallery import galleries
 from anodetect.report.tables import auroc_table, guarantee_table, rejection_table, strata_table
 from anodetect.runs.embedding import tsne
@@ -57,10 +58,13 @@ def alarms(chosen: Chosen) -> None:
 
 
 def accuracy(chosen: Chosen) -> None:
-    show("table", auroc_table(chosen.at_alpha(chosen.block.runs)))
+    show("table", auroc_table(block := chosen.at_alpha(chosen.block.runs)))
+    plot(figures.contamination_figure(block), "contamination")
     plot(figure := figures.roc_figure(chosen.case, chosen.methods), "roc")
     if figure is None:
         st.info("AUROC needs test samples that are known to be normal, and others known to be anomalies.")
+    for table in comparison_tables(block):
+        show("table", table)
 
 
 def guarantee(chosen: Chosen) -> None:

@@ -1,7 +1,7 @@
 """A detector with its calibration scores: what is fitted, saved, loaded and asked."""
 
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,20 @@ class Model(CalibratedScorer):
     """A fitted and calibrated detector. Its methods take what `anodetect.fit` takes, or a single sample.
 
     `keys` say how new input is read: the `group`, `stratum` and `label` of the data config, and its `normal` value.
+    `plain_scores` are the calibration samples' under the paper's own score, where the detector improves on that.
     """
 
-    def __init__(self, scorer: Scorer, calibration: Calibration, guarantee: Guarantee, keys: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        scorer: Scorer,
+        calibration: Calibration,
+        guarantee: Guarantee,
+        keys: dict[str, Any],
+        plain_scores: np.ndarray | None = None,
+    ) -> None:
         super().__init__(self._scores, calibration, guarantee)
         self.scorer, self.keys = scorer.eval(), keys
+        self.plain_calibration = None if plain_scores is None else replace(calibration, scores=plain_scores, atol=0.0)
 
     def __repr__(self) -> str:
         detector, n = self.scorer.detector.spec, sum(self.calibration.sizes.values())
@@ -94,6 +103,8 @@ class Model(CalibratedScorer):
             "guarantee": asdict(self.guarantee),
             "keys": self.keys,
         }
+        if self.plain_calibration is not None:
+            content["plain_scores"] = torch.from_numpy(self.plain_calibration.scores)
         if "_target_" in self.scorer.detector.spec:
             content["probe"] = _probe(self.scorer)
         checkpoint.write(checkpoint_file(path), content)
@@ -152,7 +163,8 @@ def load(path: str | os.PathLike[str], model: Any = None) -> Model:
             "strata": None if stored["strata"] is None else np.array(stored["strata"], dtype=object),
         }
         keys = {key: content["keys"][key] for key in ("group", "stratum", "label", "normal")}
-        return Model(scorer, Calibration(**stored | arrays), Guarantee(**content["guarantee"]), keys)
+        plain = content["plain_scores"].numpy() if "plain_scores" in content else None
+        return Model(scorer, Calibration(**stored | arrays), Guarantee(**content["guarantee"]), keys, plain)
     except AnodetectError as error:
         raise AnodetectError(f"{file}: {error}") from None
     except Exception:  # whatever foreign content provokes

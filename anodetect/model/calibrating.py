@@ -33,7 +33,7 @@ def calibrated(module: Any, data: DataModule, guarantee: Guarantee, device: torc
     with seeded(config["seed"], device), exactly(device):
         scorer = _scorer(module, data, device)
         atol = _tie_tolerance(scorer, data.splits.train.at_most(min(256, held.batch_size)))
-    assessed = scorer.assess(held, "Calibrating")
+    assessed = scorer.assess(held, "Calibrating", with_plain=True)
     calibration = Calibration(assessed.scores, held.groups, assessed.strata, atol, TIE, config["seed"])
     for name in scorer.classes["names"] if scorer.classes else calibration.sizes:
         calibration.require_enough(guarantee, name)
@@ -44,7 +44,8 @@ def calibrated(module: Any, data: DataModule, guarantee: Guarantee, device: torc
         f"With {n} calibration {unit}{where}, the smallest usable alpha is {smallest_alpha(n, guarantee.confidence):g}."
     )
     keys = {key: config["data"].get(key) for key in ("group", "stratum", "label", "normal")}
-    return Model(scorer, calibration, guarantee, keys | ({"group": None} if keys["group"] == "none" else {}))
+    keys |= {"group": None} if keys["group"] == "none" else {}
+    return Model(scorer, calibration, guarantee, keys, assessed.plain)
 
 
 def _scorer(module: Any, data: DataModule, device: torch.device) -> Scorer:
@@ -62,6 +63,7 @@ def _scorer(module: Any, data: DataModule, device: torch.device) -> Scorer:
     if not predicts_strata(data.config):
         return Scorer(detector, None).to(device).eval()
     assert source.strata is not None
+    train = train[source.is_anomaly[train.indices] == 0]  # what contaminates it has no class among the normal ones
     names, classes = np.unique(source.strata[train.indices], return_inverse=True)
     features = vector_features(data.config["features"], source.form.kind)
     scorer = Scorer(detector, {"features": features, "names": names.tolist()}).to(device).eval()

@@ -9,7 +9,8 @@ from anodetect.errors import AnodetectError
 from anodetect.files import atomic, is_intact
 
 FORMAT = "anodetect"
-VERSION = 1
+VERSION = 2
+"""Version 2 gave some networks more state. Each of those fills it in when it loads that of version 1."""
 
 
 def write(path: Path, content: dict[str, Any]) -> None:

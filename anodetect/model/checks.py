@@ -77,6 +77,8 @@ def idle_keys(config: dict[str, Any], kinds: list[str] | None = None) -> dict[st
     idle = {key: why for key, why in found[0].items() if all(key in other for other in found)}
     if not data.get("setting"):
         idle |= dict.fromkeys(("digit", "setting"), f"data={data['source']} has no classes")
+    if not config["report"] or config["fdr"] or data.get("stratum"):
+        idle["calibration.sizes"] = "it is for the report of a run without fdr or strata"
     if data.get("label") is None:
         idle["data.test_share"] = "without data.label there is no test split"
     if any(key.startswith(OF_TRAINER) for key in changed - {"trainer.accelerator", "trainer.jobs_per_gpu"}):

@@ -13,7 +13,17 @@ from anodetect.model.calibrated import Model
 from anodetect.model.checks import idle_keys, require_acting
 from anodetect.model.training import train
 
-OF_COMMANDS = ("out", "report", "tsne", "objective", "logger", "data.path", "data.development", "trainer.jobs_per_gpu")
+OF_COMMANDS = (
+    "out",
+    "report",
+    "tsne",
+    "objective",
+    "logger",
+    "data.path",
+    "data.development",
+    "calibration.sizes",
+    "trainer.jobs_per_gpu",
+)
 
 
 def fit(

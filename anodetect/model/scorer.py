@@ -27,13 +27,14 @@ class Scorer(LightningModule):
                 build_features(classes["features"], self.form.shape, detector.shared_features)
             )
 
-    def forward(self, x: Tensor) -> dict[str, Tensor]:
+    def forward(self, x: Tensor, with_plain: bool = False) -> dict[str, Tensor]:
         with exactly(x.device):
-            outputs = self.detector.scored(x) | ({} if self.classifier is None else {"class": self.classifier(x)})
+            outputs = self.detector.scored(x, with_plain)
+            outputs |= {} if self.classifier is None else {"class": self.classifier(x)}
         return {name: value.cpu() for name, value in outputs.items()}
 
-    def assess(self, samples: Samples, description: str = "Scoring") -> "Assessment":
-        assessment = self.gather(samples, map(self, samples.batches(description)))
+    def assess(self, samples: Samples, description: str = "Scoring", with_plain: bool = False) -> "Assessment":
+        assessment = self.gather(samples, (self(x, with_plain) for x in samples.batches(description)))
         samples.source.require_readable(samples.indices)
         return assessment
 
@@ -49,7 +50,8 @@ class Scorer(LightningModule):
         strata = None if source.strata is None else source.strata[samples.indices]
         if self.classes and "class" in outputs:
             strata = np.array(self.classes["names"], dtype=object)[outputs["class"]]
-        return Assessment(scores, strata, outputs.get("heat"))
+        plain = outputs["plain"].astype(np.float64) if "plain" in outputs else None
+        return Assessment(scores, strata, outputs.get("heat"), plain)
 
 
 @dataclass(frozen=True)
@@ -58,3 +60,5 @@ class Assessment:
     """NaN where a sample has none."""
     strata: np.ndarray | None
     heat: np.ndarray | None
+    plain: np.ndarray | None = None
+    """The paper's own scores, if they were asked for and are others."""

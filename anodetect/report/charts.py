@@ -13,7 +13,8 @@ COLOURS = "#332288 #CC6677 #117733 #88CCEE #882255 #999933 #44AA99 #AA4499 #DDCC
 DASHES = ["solid", "dash", "dot", "dashdot", "longdash"]
 SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down"]
 NORMAL, ANOMALY, UNLABELLED = "#0072B2", "#D55E00", "#777777"
-INK, GRID = "#222222", "#E6E6E6"
+INK, GRID, BAND = "#222222", "#E6E6E6", "#D6D6D6"
+DOTTED = {"color": INK, "width": 1, "dash": "dot"}
 MOST_ACROSS = 4
 CONFIG = {
     "responsive": True,

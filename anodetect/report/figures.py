@@ -1,5 +1,6 @@
 """The figures of runs. Each function gives None where the runs lack what it shows."""
 
+import re
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +11,8 @@ from anodetect.conformal.rates import roc
 from anodetect.conformal.sizes import Guarantee, chance_range
 from anodetect.report import charts
 from anodetect.report.charts import COLOURS, DASHES, SYMBOLS, Figure, Trace, line, named, numbers, panels
-from anodetect.runs.results import Block, in_order
+from anodetect.report.tables import label_of, overall
+from anodetect.runs.results import Block, grouped, in_order
 from anodetect.runs.run import Run
 
 ALPHAS = [step / 400 for step in range(1, 40)] + [step / 40 for step in range(4, 40)] + [0.999]
@@ -22,11 +24,14 @@ ROLES = {0: "normal", 1: "anomaly", -1: "unlabelled"}
 MOST_CLASSES, MOST_PANELS, ROC_POINTS = 20, 40, 40
 
 
+def _numbered_curve(i: int, name: str, x: Any, y: Any) -> Trace:
+    style = {"color": COLOURS[i % len(COLOURS)], "dash": DASHES[(i + i // len(COLOURS)) % len(DASHES)], "width": 1.8}
+    return line(x, y, line=style, hoverinfo="all", hovertemplate="%{y:.1%} at %{x:.1%}", **named(name))
+
+
 def _curve(run: Run, methods: list[str], x: Any, y: Any) -> Trace:
     """A method looks the same in every figure."""
-    i = methods.index(run.method)
-    style = {"color": COLOURS[i % len(COLOURS)], "dash": DASHES[(i + i // len(COLOURS)) % len(DASHES)], "width": 1.8}
-    return line(x, y, line=style, hoverinfo="all", hovertemplate="%{y:.1%} at %{x:.1%}", **named(run.method))
+    return _numbered_curve(methods.index(run.method), label_of(run), x, y)
 
 
 def _cases(block: Block, metric: str) -> list[tuple[str, list[Run]]]:
@@ -47,10 +52,10 @@ def guarantee_figures(block: Block, methods: list[str]) -> list[Figure]:
         if kinds := {(run.guarantee.confidence, tuple(map(tuple, run.sizes.values()))) for run in runs}:
             bands, differ = np.array([_chance_band(*kind) for kind in kinds]), differ or len(kinds) > 1
             outline = np.append(bands[:, 0].min(0), bands[:, 1].max(0)[::-1])
-            shade = {"fill": "toself", "fillcolor": "#D6D6D6", "line": {"width": 0}}
+            shade = {"fill": "toself", "fillcolor": charts.BAND, "line": {"width": 0}}
             traces.insert(0, line(ALPHAS + ALPHAS[::-1], outline, **shade, **named("chance allows")))
         for alpha in {run.guarantee.alpha for run in runs if not run.guarantee.fdr}:
-            traces.append(line([alpha] * 2, [0, 1], line={"color": charts.INK, "width": 1, "dash": "dot"}))
+            traces.append(line([alpha] * 2, [0, 1], line=charts.DOTTED))
         found.append((title, traces))
     if not found:
         return []
@@ -81,6 +86,32 @@ def roc_figure(block: Block, methods: list[str]) -> Figure | None:
     return panels("ROC curves", caption, found, x, y) if found else None
 
 
+def contamination_figure(block: Block) -> Figure | None:
+    def share_of(run: Run) -> float:
+        return run.data.get("contamination") or 0
+
+    def family_of(run: Run) -> str:
+        return re.sub(r" data\.contamination=[\d.e-]+", "", label_of(run))
+
+    runs = [run for runs in block.variants for run in runs if run.metrics["auroc"] is not None]
+    if len(shares := sorted({share_of(run) for run in runs})) < 2:
+        return None
+    found = []
+    for metric in ("detection_rate", "false_anomaly_rate"):
+        traces = []
+        for i, (name, own) in enumerate(grouped(runs, family_of).items()):
+            by_share = sorted(grouped(own, share_of).items())
+            means = [cell and cell.mean for cell in (overall(same, metric) for _, same in by_share)]
+            traces.append(_numbered_curve(i, name, [share for share, _ in by_share], means) | {"mode": "lines+markers"})
+        found.append((metric.replace("_", " "), traces))
+    for alpha in {run.guarantee.alpha for run in runs if not run.guarantee.fdr}:
+        found[1][1].append(line([shares[0], shares[-1]], [alpha] * 2, line=charts.DOTTED, **named("alpha")))
+    x = {"title": "anomalies in the training split", "tickformat": ".0%"}
+    y = {"title": "mean over cases and seeds", "tickformat": ".0%", "rangemode": "tozero"}
+    caption = "The calibration split stays clean, so contamination costs detections and not the guarantee."
+    return panels(f"Rates against contamination{block.split}", caption, found, x, y)
+
+
 def _classes(rows: pd.DataFrame, most: int) -> list[tuple[str, int, np.ndarray]]:
     """Each class's title, label and rows. Beyond `most`, the smallest are pooled by label."""
     index, names = pd.factorize(rows["class"], sort=True)
@@ -98,7 +129,7 @@ def histogram_figure(run: Run) -> Figure | None:
         return None
     bins = 20 if run.fewest_calibrated >= 100 else 10 if run.fewest_calibrated >= 40 else 5
     places = np.ceil(run.scores["p_value"].to_numpy() * bins - 1e-9).astype(int).clip(1, bins) - 1
-    even, found = line([0, 1], [1 / bins] * 2, line={"color": charts.INK, "width": 1, "dash": "dot"}), []
+    even, found = line([0, 1], [1 / bins] * 2, line=charts.DOTTED), []
     for name, label, members in _classes(run.scores, MOST_CLASSES):
         bars = {"type": "bar", "x": numbers((np.arange(bins) + 0.5) / bins), "width": 0.9 / bins, "hoverinfo": "y"}
         colour = {0: charts.NORMAL, 1: charts.ANOMALY}.get(label, charts.UNLABELLED)
@@ -110,7 +141,7 @@ def histogram_figure(run: Run) -> Figure | None:
     )
     x = {"title": "p-value", "range": [0, 1], "dtick": 0.5}
     y = {"title": "share", "tickformat": ".0%", "rangemode": "tozero", "nticks": 4}
-    return panels("P-values by class", caption, found, x, y, height=130)
+    return panels(f"P-values by class{Block([run]).split}", caption, found, x, y, height=130)
 
 
 def latent_figure(run: Run, projection: np.ndarray | None = None) -> Figure | None:

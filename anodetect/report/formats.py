@@ -25,7 +25,7 @@ def _grid(table: Table) -> list[list[str]]:
     grid = [["", *(column.title + "*" * column.normal for column in table.columns)]]
     for row in table.rows:
         means, spreads = zip(*map(spelled, row.cells, table.columns), strict=True)
-        grid.append([f"  {row.published_in}" if row.published_in else row.name, *means])
+        grid.append([row.label or row.name, *means])
         if any(spreads):
             grid.append(["  ±", *spreads])
     return grid
@@ -47,7 +47,7 @@ def as_frame(table: Table) -> pd.DataFrame:
     """Unrounded fractions. A column with spreads is followed by one that holds them."""
     columns: list[tuple[str, list[Any]]] = [
         (table.rows_are, [row.name for row in table.rows]),
-        ("source", [row.published_in or "anodetect" for row in table.rows]),
+        ("source", [row.source for row in table.rows]),
     ]
     for column, *cells in zip(table.columns, *(row.cells for row in table.rows), strict=True):
         columns.append((column.title, [cell and cell.mean for cell in cells]))

@@ -10,7 +10,9 @@ from markupsafe import Markup
 from anodetect.errors import AnodetectError
 from anodetect.files import safe_name, write_csv, write_text
 from anodetect.report import charts, figures
+from anodetect.report.calibration_size import Study
 from anodetect.report.charts import Figure
+from anodetect.report.comparison import comparison_tables
 from anodetect.report.formats import as_frame, as_latex
 from anodetect.report.gallery import Gallery, flagged_ids, galleries
 from anodetect.report.markup import templates
@@ -33,12 +35,17 @@ class View:
     figures: list[Figure | None]
     latent: Figure | None
     plane: str | None
-    strata: Table | None
+    tables: list[Table]
     flagged: list[str]
 
 
 def _view(run: Run, alone: bool) -> View:
     drawn: list[Figure | None] = [*figures.run_figures(run).values()] if alone else [figures.histogram_figure(run)]
+    tables = [strata_table(run)]
+    if study := Study.of(run):
+        drawn, tables = [*study.figures, *drawn], [*tables, study.table]
+    if damage := run.damage:
+        raise AnodetectError(damage)
     plane = run.path / "figure.png"
     url = f"data:image/png;base64,{base64.b64encode(plane.read_bytes()).decode()}" if plane.is_file() else None
     view = View(
@@ -47,7 +54,7 @@ def _view(run: Run, alone: bool) -> View:
         drawn,
         figures.latent_figure(run),
         url,
-        strata_table(run),
+        [table for table in tables if table],
         flagged_ids(run, MOST_LISTED) if alone else [],
     )
     del run.samples  # the thumbnails of photos take megabytes a run
@@ -61,7 +68,7 @@ class Section:
         self.block, self.views = block, {run: views[run] for run in block.runs if run in views}
         self.auroc = auroc_table(block)
         self.rejections = {case: rejection_table(block, case) for case in block.cases}
-        self.guarantee, self.roc, self.rates = None, None, []
+        self.guarantee, self.roc, self.contamination, self.rates, self.comparisons = None, None, None, [], []
         mapped = [view for view in self.views.values() if view.latent]
         on_top = (
             [] if results.is_single else [view for view in mapped if view.run.seed == mapped[0].run.seed][:MOST_MAPS]
@@ -70,20 +77,24 @@ class Section:
         for view in mapped:
             view.figures += [] if view in on_top else [view.latent]
         if not results.is_single:
-            self.guarantee = guarantee_table(block)
+            self.guarantee, self.comparisons = guarantee_table(block), comparison_tables(block)
+            self.contamination = figures.contamination_figure(block)
             self.roc = figures.roc_figure(Block(list(self.views)), results.methods)
             self.rates = figures.guarantee_figures(Block(list(self.views)), results.methods)
 
     @property
     def tables(self) -> list[Table]:
-        return [table for table in (self.auroc, self.guarantee, *self.rejections.values()) if table]
+        return [table for table in (self.auroc, *self.comparisons, self.guarantee, *self.rejections.values()) if table]
 
 
 def _subject(run: Run) -> str:
     if run.is_evaluation:
-        return f'{Path(run.config["input"] or "Its own test split").name}, scored by the model "{run.model}".'
+        own = "Its own development split" if run.is_development else "Its own test split"
+        return f'{Path(run.config["input"] or own).name}, scored by the model "{run.model}".'
     block = Block([run])
-    return f"{run.model} on {block.data}{f', {block.title_of(run.case)}' if run.case else ''}, seed {run.seed}."
+    return (
+        f"{run.model} on {block.data}{f', {block.title_of(run.case)}' if run.case else block.split}, seed {run.seed}."
+    )
 
 
 def _require_ours(page: Path) -> None:
@@ -120,7 +131,7 @@ def write_report(results: Results, out: Path) -> tuple[Path, list[str]]:
         plotly=any(run.metrics["n_test"] for run in views) and Markup(plotly.read_text("utf-8")),
     )
     tables = [table for section in sections for table in section.tables]
-    for table in tables + [view.strata for view in views.values() if view.strata and results.is_single]:
+    for table in tables + [table for view in views.values() for table in view.tables if results.is_single]:
         name = "-".join(safe_name(part) for part in table.name if part)
         write_csv(out / "report-tables" / f"{name}.csv", as_frame(table))
         write_text(out / "report-tables" / f"{name}.tex", as_latex(table))

@@ -4,25 +4,37 @@ from typing import Any
 
 import pandas as pd
 
+from anodetect.conformal.intervals import LEVEL
 from anodetect.runs.folder import swept_value
 from anodetect.runs.results import Results
 from anodetect.runs.run import Run
 
+RANGES = {
+    "false_anomaly_range": "false_anomaly",
+    **{f"{kind}{name}_interval": f"{kind}{name}" for kind in ("", "plain_") for name in ("auroc", "detection")},
+}
+"""The metrics that are a pair of ends, and the start of their columns' names."""
+NOT_COLUMNS = (*RANGES, "rejection_rate", "plain_rejection_rate", "sizes", "chosen_class", "detector")
+
+
+def ends_of_ranges(metrics: dict[str, Any]) -> dict[str, float | None]:
+    return {
+        f"{name}_{side}": end
+        for key, name in RANGES.items()
+        for side, end in zip(("low", "high"), metrics.get(key) or (None, None), strict=True)
+    }
+
 
 def _row(run: Run, swept: list[str]) -> dict[str, Any]:
-    config, metrics = run.config, run.metrics
-    low, high = metrics["false_anomaly_range"] or (None, None)
+    config = run.config
     return {
         **{"model": config["model"]["name"], "data": run.data["source"]},
         **{key: config[key] if run.setting else None for key in ("setting", "digit")},
         **{"seed": run.seed, **{key: swept_value(config, key) for key in swept}},
-        **{"label": config["model"].get("label"), "case": metrics.get("chosen_class") or run.data.get("name")},
-        **{
-            k: v
-            for k, v in metrics.items()
-            if k not in ("false_anomaly_range", "rejection_rate", "sizes", "chosen_class", "detector")
-        },
-        **{"false_anomaly_low": low, "false_anomaly_high": high, "run": run.path.name},
+        **{"label": config["model"].get("label"), "case": "+".join(run.chosen_classes) or run.data.get("name")},
+        **{key: value for key, value in run.metrics.items() if key not in NOT_COLUMNS},
+        **ends_of_ranges(run.metrics),
+        **{"development": run.is_development, "run": run.path.name},
     }
 
 
@@ -38,7 +50,8 @@ def _scored(run: Run) -> int:
 def headline(run: Run) -> str:
     if not run.metrics["n_test"]:
         return "There are no test samples, so nothing was scored."
-    return f"Flagged {run.metrics['n_flagged']} of {_scored(run)} at {run.guarantee}."
+    where = " These results are from the development split, not the test set." * run.is_development
+    return f"Flagged {run.metrics['n_flagged']} of {_scored(run)} at {run.guarantee}.{where}"
 
 
 def against_chance(run: Run) -> str | None:
@@ -49,6 +62,17 @@ def against_chance(run: Run) -> str | None:
     return "above" if rate > high else "below" if rate < low else "within"
 
 
+def _in_brief(metrics: dict[str, Any], prefix: str = "") -> str:
+    forms = {
+        "auroc": "AUROC {:.4f}",
+        "detection_rate": "{:.2%} detected",
+        "false_anomaly_rate": "{:.2%} false anomalies",
+    }
+    return ", ".join(
+        form.format(metrics[prefix + key]) for key, form in forms.items() if metrics.get(prefix + key) is not None
+    )
+
+
 def facts(run: Run) -> dict[str, str]:
     metrics, found = run.metrics, {}
     for key in ("auroc", "average_precision", "pixel_auroc", "detection_rate", "false_anomaly_rate"):
@@ -56,9 +80,17 @@ def facts(run: Run) -> dict[str, str]:
             found[key.replace("_", " ").replace("auroc", "AUROC")] = format(
                 metrics[key], ".2%" if "rate" in key else ".4f"
             )
+    if metrics.get("auroc_interval"):
+        found["AUROC"] += f" ({LEVEL:.0%} interval: " + "{:.4f} to {:.4f})".format(*metrics["auroc_interval"])
+    if metrics.get("detection_interval"):
+        found["detection rate"] += " ({:.2%} to {:.2%})".format(*metrics["detection_interval"])
     if place := against_chance(run):
         allowed = "{:.2%} to {:.2%}".format(*metrics["false_anomaly_range"])
         found["false anomaly rate"] += f", {place} the {allowed} that chance allows in 9 of 10 runs"
+    if run.plain:
+        found["paper's method"] = f"{_in_brief(run.plain.metrics)}. The other figures are of our improved score"
+    if rest := _in_brief(metrics, "rest_"):
+        found["rest of the test set"] = f"{rest}, without the third that data.development=true tunes on"
     if metrics["n_test"] and metrics["alpha"] and metrics["false_anomaly_rate"] is metrics["detection_rate"] is None:
         found["if all were normal"] = f"{metrics['alpha'] * _scored(run):.1f} or fewer would be flagged, on average"
     if (p := metrics["batch_p_value"]) is not None:
@@ -70,4 +102,4 @@ def facts(run: Run) -> dict[str, str]:
 def describe(run: Run) -> str:
     rates = list((run.metrics["rejection_rate"] or {}).items())
     lines = facts(run) | ({"flagged by class": "  ".join(f"{n}: {r:.1%}" for n, r in rates[:20])} if rates else {})
-    return "\n".join([headline(run), *(f"  {name:<20}{value}" for name, value in lines.items())])
+    return "\n".join([headline(run), *(f"  {name:<22}{value}" for name, value in lines.items())])

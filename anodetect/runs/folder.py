@@ -23,7 +23,7 @@ from anodetect.files import LITTER, is_intact, write_text, writing
 FORMAT = 1
 ADVICE = "Nothing was changed; choose another out."
 RESULTS = (
-    *("model.ckpt", "metrics.json", "scores.csv", "calibration.csv"),
+    *("model.ckpt", "metrics.json", "scores.csv", "plain_scores.csv", "calibration.csv"),
     *("samples.npz", "unusual.csv", "heatmaps", "figure.png", "logs/metrics.csv"),
 )
 OF_SWEEPS = {
@@ -72,6 +72,8 @@ def effective(config: dict[str, Any]) -> dict[str, Any]:
     """The dotted keys that can make one run's results differ from another's."""
     flat = flattened({key: value for key, value in config.items() if key not in WITHOUT_EFFECT})
     idle = {f"trainer.{key}" for key in DEVICE_KEYS} | ({"ckpt_path"} if flat.get("ckpt_path") == "last" else set())
+    if not flat.get("data.contamination"):  # as in the runs from before there was such a key
+        idle.add("data.contamination")
     flat["callbacks"] = swept_value(config, "callbacks")
     return {key: value for key, value in flat.items() if key not in idle}
 

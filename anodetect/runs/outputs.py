@@ -38,6 +38,8 @@ def write_calibration(folder: Path, model: Model, samples: Samples) -> None:
 
 def write_evaluation(folder: Path, evaluation: Evaluation, source: Source) -> None:
     write_csv(folder / "scores.csv", evaluation.scores)
+    if evaluation.plain_scores is not None:
+        write_csv(folder / "plain_scores.csv", evaluation.plain_scores)
     with progress(len(evaluation.marked), "Heat maps") as bar:
         for index, (heat, region) in evaluation.marked.items():
             image = source.read(index) if isinstance(source, ImageFiles) else source.batch(np.array([index]))[0].cpu()

@@ -27,15 +27,19 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(dict.fromkeys(names), key=lambda name: (len(name), name) if name.isdecimal() else (0, ""))
 
 
+def _block_of(run: Run) -> tuple[str, str, str]:
+    return run.data.get("source", ""), run.setting, "development" if run.is_development else ""
+
+
 @dataclass(frozen=True)
 class Block:
-    """The runs on one kind of data in one setting. They differ in method, case and seed."""
+    """The runs on one kind of data, setting and split. They differ in method, case and seed."""
 
     runs: list[Run]
 
     @property
     def source(self) -> str:
-        return self.runs[0].data.get("source", "new input" if self.runs[0].config.get("input") else "the test split")
+        return self.runs[0].data.get("source", "new input" if self.runs[0].config.get("input") else "its own split")
 
     @property
     def data(self) -> str:
@@ -48,16 +52,27 @@ class Block:
         return self.runs[0].setting
 
     @property
-    def name(self) -> tuple[str, str]:
-        return self.runs[0].data.get("source", ""), self.setting
+    def name(self) -> tuple[str, str, str]:
+        return _block_of(self.runs[0])
+
+    @property
+    def split(self) -> str:
+        """What a title must add so that nobody takes its figures for test results."""
+        return " (development split)" if self.runs and self.runs[0].is_development else ""
 
     @property
     def title(self) -> str:
-        return ", ".join(filter(None, (self.data, self.setting)))
+        return ", ".join(filter(None, (self.data, self.setting))) + self.split
 
     @property
     def methods(self) -> dict[str, list[Run]]:
         return grouped(self.runs, lambda run: run.method)
+
+    @property
+    def variants(self) -> list[list[Run]]:
+        """The runs of each method, after the same runs under its paper's own score if that is another one."""
+        pairs = (([run.plain for run in runs if run.plain], runs) for runs in self.methods.values())
+        return [runs for pair in pairs for runs in pair if runs]
 
     @property
     def cases(self) -> dict[str, list[Run]]:
@@ -65,8 +80,11 @@ class Block:
         return {case: groups[case] for case in in_order(groups)}
 
     def title_of(self, case: str) -> str:
-        role = {"one_vs_all": "is normal", "all_vs_one": "is the anomaly"}.get(self.setting)
-        return f"{case} {role}" if role else case or self.data
+        if not self.setting:
+            return (case or self.data) + self.split
+        several = any(len(run.chosen_classes) > 1 for run in self.runs if run.case == case)
+        roles = ("are normal", "are the anomalies") if several else ("is normal", "is the anomaly")
+        return f"{case} {roles[self.setting == 'all_vs_one']}{self.split}"
 
 
 @dataclass(frozen=True)
@@ -96,7 +114,7 @@ class Results:
 
     @property
     def blocks(self) -> list[Block]:
-        return [Block(runs) for runs in grouped(self.runs, lambda run: (run.data.get("source"), run.setting)).values()]
+        return [Block(runs) for runs in grouped(self.runs, _block_of).values()]
 
 
 def _is_the_models_own(key: str) -> bool:
@@ -113,7 +131,7 @@ def _differing(runs: list[Run]) -> list[str]:
             values = [configs[run].get(key) for run in peers if key in configs[run] or not key.startswith("callbacks.")]
             if any(value != values[0] for value in values):
                 keys.append("features" if key == "features.name" else key)
-    return [key for key in dict.fromkeys(keys) if key not in (*STANDARD, "tsne")]
+    return [key for key in dict.fromkeys(keys) if key not in (*STANDARD, "tsne", "calibration.sizes")]
 
 
 def _swept(runs: list[Run]) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from anodetect.conformal.rates import rates, rejection_rates
+from anodetect.conformal.rates import alarm_metrics
 from anodetect.conformal.sizes import Guarantee, chance_range
 from anodetect.errors import AnodetectError
 from anodetect.files import read_csv
@@ -29,6 +29,13 @@ def _reading(file: Path) -> Iterator[Path]:
         ) from None
 
 
+def _score_kind_of(model: dict[str, Any]) -> str | None:
+    """For the runs whose metrics.json does not say."""
+    if "score" not in model:
+        return None
+    return "plain" if model["score"] == "plain" or model["name"] == "drocc" else "improved"
+
+
 @dataclass(eq=False)
 class Run:
     """A training run or an evaluation. Its larger files are read when they are first needed."""
@@ -36,6 +43,7 @@ class Run:
     path: Path
     config: dict[str, Any]
     metrics: dict[str, Any]
+    scores_file: str = "scores.csv"
 
     def __post_init__(self) -> None:
         self.is_evaluation = is_evaluation(self.config)
@@ -46,8 +54,13 @@ class Run:
         self.model: str = Path(self.config["run"]).name if self.is_evaluation else model.get("label") or model["name"]
         self.method = self.model
         """The model, with whatever else tells it from the others of its sweep."""
-        self.case: str = self.metrics.get("chosen_class") or self.data.get("name") or ""
-        """The chosen class, or the table or folder."""
+        chosen = self.metrics.get("chosen_class") or []
+        self.chosen_classes: list[str] = chosen if isinstance(chosen, list) else [chosen]
+        self.case: str = "+".join(self.chosen_classes) or self.data.get("name") or ""
+        """The chosen classes, or the table or folder."""
+        self.is_development = bool(self.metrics.get("development", self.data.get("development")))
+        self.score_kind: str | None = self.metrics.get("score_kind", _score_kind_of(model))
+        """For a paper's method, whether the score is the `plain` one or `improved`."""
         self.guarantee = Guarantee(
             self.metrics["alpha"] or self.metrics["fdr"], *map(self.metrics.get, ("confidence", "fdr"))
         )
@@ -63,10 +76,24 @@ class Run:
         return Path(self.config["run"]) if self.is_evaluation else self.path
 
     @cached_property
+    def _plain(self) -> "Run | None":
+        if self.score_kind != "improved" or self.metrics.get("plain_n_flagged") is None:
+            return None
+        own = {key.removeprefix("plain_"): value for key, value in self.metrics.items() if key.startswith("plain_")}
+        return Run(self.path, self.config, self.metrics | own | {"score_kind": "plain"}, "plain_scores.csv")
+
+    @property
+    def plain(self) -> "Run | None":
+        """The same training under its paper's own score, if that is another one."""
+        if (run := self._plain) is not None:
+            run.method, run.case = self.method, self.case
+        return run
+
+    @cached_property
     def _rows(self) -> pd.DataFrame:
-        with _reading(self.path / "scores.csv") as file:
+        with _reading(self.path / self.scores_file) as file:
             numbers = ["is_anomaly", "score", "p_value", "flagged"]
-            rows = read_csv(file, numbers, ["id", "class", "error", "stratum"])
+            rows = read_csv(file, numbers, ["id", "class", "error", "stratum", "group"])
             if not {"id", "class", "error"} <= set(rows):
                 raise ValueError
             found = len(rows), rows["score"].isna().sum(), rows["flagged"].sum()
@@ -90,7 +117,7 @@ class Run:
     def damage(self) -> str | None:
         """Why the scores cannot be read, if they cannot."""
         try:
-            _ = self.scores
+            _ = self.scores, self.plain and self.plain.scores
         except AnodetectError as error:
             return str(error)
         return None
@@ -113,6 +140,23 @@ class Run:
             return None
         with _reading(self.path / "unusual.csv") as file:
             return read_csv(file, [], ["id", "column", "value", "expected"])[["id", "column", "value", "expected"]]
+
+    @cached_property
+    def calibration(self) -> pd.DataFrame:
+        with _reading(self.path / "calibration.csv") as file:
+            if len(rows := read_csv(file, ["score"], ["id", "group", "stratum"])) != self.metrics["n_calibration"]:
+                raise ValueError
+            return rows.assign(score=rows["score"].to_numpy(float))
+
+    @property
+    def content(self) -> str:
+        """The fingerprint of the user's data, without that of any class of theirs."""
+        return str(self.config["record"].get("content")).split()[0]
+
+    @property
+    def units(self) -> pd.Series:
+        """For each row of `scores`, what it shares with the test samples that it depends on."""
+        return self.scores["group" if "group" in self.scores else "id"]
 
     @property
     def sizes(self) -> dict[str, list[int]]:
@@ -166,13 +210,21 @@ class Run:
             return self
         guarantee, (index, names) = self.guarantee_at(alpha), self._strata
         flagged = self.scores["p_value"].to_numpy() <= np.array([self._cut(alpha, name) for name in names])[index]
-        changed = rates(flagged, self.scores["is_anomaly"].to_numpy()) | vars(guarantee)
-        known = changed["false_anomaly_rate"] is not None
+        rows = self.scores
+        changed = vars(guarantee) | alarm_metrics(
+            flagged,
+            rows["is_anomaly"].to_numpy(),
+            rows["class"] if self.metrics["rejection_rate"] else None,
+            pd.factorize(rows["group"])[0] if "group" in rows else np.arange(len(rows)),
+            rows["development"].to_numpy() == 0 if "development" in rows else None,
+        )
+        is_known = changed["false_anomaly_rate"] is not None
         run = copy.copy(self)
-        run.guarantee, run.scores = guarantee, self.scores.assign(flagged=flagged)
-        run.metrics = (self.metrics | changed) | {
-            "n_flagged": int(flagged.sum()),
-            "rejection_rate": self.metrics["rejection_rate"] and rejection_rates(flagged, self.scores["class"]),
-            "false_anomaly_range": chance_range(guarantee, self.sizes.values()) if known else None,
-        }
+        run.guarantee, run.scores, run._plain = (
+            guarantee,
+            rows.assign(flagged=flagged),
+            self.plain and self.plain.at(alpha),
+        )
+        run.metrics = self.metrics | changed
+        run.metrics["false_anomaly_range"] = chance_range(guarantee, self.sizes.values()) if is_known else None
         return run
