@@ -51,14 +51,20 @@ def encoder(
     out: int,
     bias: bool = True,
     activation: Activation = "leaky_relu",
+    normalised: bool = False,
 ) -> nn.Sequential:
-    """A strided convolution for each of `channels` if the input is an image, then dense layers."""
+    """A strided convolution for each of `channels` if the input is an image, then dense layers.
+
+    `normalised` puts a batch normalisation between the two kinds.
+    """
     if len(shape) == 1 or not channels:
         return mlp([prod(shape), *hidden, out], bias, activation)
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise([shape[0], *channels]):
         size = 3 if layers else 5
         layers += [nn.Conv2d(inputs, outputs, size, 2, size // 2, bias=bias), _activation(activation)]
+    if normalised:
+        layers.append(nn.BatchNorm2d(channels[-1], affine=False))
     network = nn.Sequential(*layers, *mlp([prod(_halved(shape, channels)), *hidden, out], bias, activation))
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

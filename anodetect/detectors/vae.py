@@ -17,17 +17,18 @@ class VAEConfig(TrainedConfig):
     kl_weight: NotNegative
     channels: Widths = []
     activation: networks.Activation = "leaky_relu"
+    batch_norm: bool = False
 
 
 class VAE(Trained):
     """A dense variational autoencoder (Kingma and Welling 2014), scored by its reconstruction error.
 
-    The plain score is the mean squared error, as in Vilhes (2024). The default one is a `RelativeError`.
+    The plain score is the mean squared error, as in Vilhes (2024). The default one is a `RelativeError`. The KL term
+    has the weight `kl_weight`, by default 1 as there.
 
     Departures from that paper and its code:
-    - The KL term has the weight `kl_weight`, 0.5 and not 1.
     - Scores reconstruct from the latent mean. A random draw would make a sample's score a matter of luck.
-    - The network is 784-256-128-16 with GELU, in place of 784-512-256-10. Its input is centred, and its output starts
+    - The network is 784-256-128-10 with GELU, in place of 784-512-256-10. Its input is centred, and its output starts
       at the mean image. The latent is at most half as wide as the input.
     - It takes fewer steps, of AdamW with weight decay and one cycle of a far higher learning rate.
     - Pixels are Bernoulli as there, but other features are Gaussian.
@@ -40,8 +41,8 @@ class VAE(Trained):
         self.pixels, latent = len(self.shape) == 3, max(1, min(config.latent, self.width // 2))
         layout = self.shape, config.channels, config.hidden
         self.centred, self.baseline = networks.Centring(self.shape), networks.Centring(self.shape)
-        self.encoder = networks.encoder(*layout, 2 * latent, activation=config.activation)
-        self.decoder = networks.decoder(*layout, latent, activation=config.activation)
+        self.encoder = networks.encoder(*layout, 2 * latent, activation=config.activation, normalised=config.batch_norm)
+        self.decoder = networks.decoder(*layout, latent, activation=config.activation, normalised=config.batch_norm)
         self.relative = RelativeError() if config.score == "default" else None
 
     def before_training(self, z: Tensor) -> None:

@@ -1,14 +1,15 @@
 name: cvae
 score: default  # plain: the squared reconstruction error
 channels: [8, 16]
-hidden: [128]
-latent: 16
+hidden: [256, 128]
+latent: 9
 activation: gelu
-kl_weight: 0.5
-steps: 2500
+batch_norm: true
+kl_weight: 1.0
+steps: 2000
 epochs: 25
-batch_size: 64
-lr: 0.01
-weight_decay: 0.1
+batch_size: 128
+lr: 0.008
+weight_decay: 0.2
 takes: pixels
 default_features: {grey: raw, colour: raw, photo: raw}

@@ -1,11 +1,11 @@
 name: vae
 score: default  # plain: the squared reconstruction error
 hidden: [256, 128]
-latent: 16
+latent: 10
 activation: gelu
-kl_weight: 0.5
+kl_weight: 1.0
 steps: 1500
-epochs: 15
+epochs: 25
 batch_size: 128
 lr: 0.01
 weight_decay: 0.1
