@@ -2,6 +2,8 @@
 
 import os
 
+import pandas as pd
+
 from benchmarks.measure import run_parts, show, sweep
 
 # Every image counts by itself, as with data=cifar10.
@@ -18,10 +20,14 @@ def poster() -> None:
 
 
 def invariants() -> None:
-    """Run after `poster`, which fills the feature cache."""
-    runs = sweep("cifar10-nl_invs", *DATA, "model=nl_invs", "features=resnet18")
-    show("Seconds to fit", runs["fit_seconds"].describe())
-    sweep("cifar10-untrained", *DATA, "model=nl_invs,poster/nl_invs", "model.steps=0", "features=resnet18")
+    chosen = [*DATA, "features=resnet18", "report=false"]
+    runs = {
+        "mahalanobis": sweep("cifar10-mahalanobis", *chosen, "model=poster/mahalanobis"),
+        "nl_invs": sweep("cifar10-nl_invs", *chosen, "model=nl_invs"),
+        "untrained": sweep("cifar10-untrained", *chosen, "model=nl_invs", "model.steps=0"),
+    }
+    figures = ["plain_auroc", "auroc", "false_anomaly_rate", "fit_seconds"]
+    show("Means", pd.concat(runs).groupby(level=0, sort=False)[figures].mean())
 
 
 def auto() -> None:

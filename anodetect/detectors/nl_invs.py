@@ -49,8 +49,15 @@ class NLInvs(Trained):
     poster's equation 2. The default adds `knn_weight` times K times the distance to the 2 nearest training samples,
     over its training mean, like the conference version.
 
-    The network starts as exact PCA. After training, the invariants are turned among themselves until they are
-    uncorrelated, as PCA's are; that changes neither loss.
+    Departures from the poster and its code:
+    - K counts the smallest principal components that explain 25% of the variance, not 2%. The smallest ones are
+      noise, which no network can predict.
+    - The 2-NN term has the weight 20, where the conference version has 1. `knn_weight=1` gives theirs.
+    - Each rotation turns blocks of `rotated` coordinates, not all at once, and the layers shuffle the coordinates.
+    - The network starts as exact PCA. After training, the invariants are turned among themselves until they are
+      uncorrelated, as PCA's are; that changes neither loss.
+    - It takes up to 1,000 steps with one cycle of the learning rate, and clips the gradient.
+    - Small grey images are seen as gradient histograms, and a table's columns are scaled.
     """
 
     config: NLInvsConfig
