@@ -1,5 +1,7 @@
 """The intervals hold what they claim, in seeded simulations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -60,6 +62,19 @@ def test_a_paired_difference_is_claimed_only_where_there_is_one(gain, luck, leas
     assert least <= np.mean(claimed) <= most
 
 
+@pytest.mark.parametrize(("n", "anomalies"), [(192, 90), (1000, 5000)])
+def test_a_lucky_threshold_does_not_make_a_method_better(n, anomalies):
+    rng = np.random.default_rng(0)
+
+    def detected():
+        p = Calibration(rng.normal(size=n)).p_values(rng.normal(1.5, size=anomalies))
+        found = intervals.detection(p <= 0.05, np.ones(anomalies), np.arange(anomalies), anomalies)
+        return replace(found, threshold_error=intervals.threshold_error(p, 0.05, n))
+
+    claimed = [Uncertain.over([detected() - detected()]).p_value() < 0.05 for _ in range(300)]
+    assert 0.01 < np.mean(claimed) < 0.09
+
+
 def test_holm():
     assert intervals.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
 
@@ -69,6 +84,8 @@ def test_drawn_calibration_sets_flag_as_a_model_does_and_follow_the_beta_law(gua
     rng, law = np.random.default_rng(0), BetaLaw.of(guarantee, 99)
     pool, normal = rng.normal(size=(2, 100_000))
     rate = Calibration(pool[:99]).decide(normal, guarantee).flagged.mean()
-    assert observed_rates(pool[:99], normal, 99, law.rank, rng) == pytest.approx(rate)
-    assert stats.kstest(observed_rates(pool, normal, 99, law.rank, rng), law.below).statistic < 0.06
+    assert np.median(observed_rates(pool[:100], normal, 99, law.rank, rng)[1]) == pytest.approx(rate, abs=0.005)
+    for rates in observed_rates(pool, normal, 99, law.rank, rng):
+        assert stats.kstest(rates, law.below).statistic < 0.06
+    assert observed_rates(pool[:400], normal, 99, law.rank, rng)[0].mean() == pytest.approx(law.mean, rel=0.05)
     assert law.below(law.quantiles([0.05, 0.95])) == pytest.approx([0.05, 0.95])

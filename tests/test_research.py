@@ -132,7 +132,7 @@ def test_the_contamination_experiment_draws_both_rates(cli, page):
     keys = ["data=mnist_sample", "model=knn", "features=raw", "digit=0", "data.contamination=0.0,0.3", "seed=0,1"]
     out = trained(Path("runs").resolve(), "experiment=contamination", *keys)
     means = pd.read_csv(out / "summary.csv").groupby("data.contamination").mean(numeric_only=True)
-    detected, false, _ = contamination_figure(read_results(out).blocks[0]).spec["data"]
+    detected, _, false, _ = contamination_figure(read_results(out).blocks[0]).spec["data"]
     assert detected["x"] == [0, 0.3] and detected["y"] == pytest.approx(means["detection_rate"].tolist(), abs=1e-4)
     assert false["y"] == pytest.approx(means["false_anomaly_rate"].tolist(), abs=1e-4)
     assert detected["y"][1] < detected["y"][0] - 0.2 and max(false["y"]) < 0.11
@@ -140,16 +140,23 @@ def test_the_contamination_experiment_draws_both_rates(cli, page):
     assert page.locator("figure:has(h4:text('against contamination')) .point").count() == 4 and not clipped(page)
 
 
+def test_every_share_of_contamination_has_the_same_test_set(cli):
+    keys = ["data=toy", "data.samples=200", "model=knn", "data.contamination=0.0,0.1", "report=false"]
+    first, second = read_results(trained(Path("runs"), "experiment=contamination", *keys)).runs
+    assert first.scores["id"].equals(second.scores["id"]) and first.metrics["n_train"] < second.metrics["n_train"]
+
+
 def test_the_calibration_size_experiment_narrows_as_the_beta_law_does(cli, page):
-    keys = ["data=toy", "data.samples=20000", "data.test_samples=8000", "model=mahalanobis", "setting=one_vs_all"]
+    keys = ["data=toy", "data.samples=20000", "model=mahalanobis", "calibration.sizes=[19,99,499,4999]"]
     code, printed = cli("train", "experiment=calibration_size", *keys, "logger=none", "out=run")
     assert code == 0 and "by calibration size" in printed and "Left out: 4999" in printed, printed
     table = pd.read_csv("run/report-tables/calibration_size.csv", index_col="size")
-    assert list(table.index) == [19, 39, 99, 199, 499, 999, 1999] and table["Beta mean"].eq(0.05).all()
+    assert list(table.index) == [19, 99, 499] and table["Beta mean"].eq(0.05).all()
+    assert table["observed mean"].between(0.046, 0.054).all()
     observed, expected = (table[f"{side} to"] - table[f"{side} from"] for side in ("observed", "Beta"))
     assert observed.is_monotonic_decreasing and observed.tolist() == pytest.approx(expected.tolist(), rel=0.3)
     page.goto(Path("run/report.html").resolve().as_uri())
-    assert page.locator("figure:has(h4:text('The rate narrows')) .errorbar").count() == 7 and not clipped(page)
+    assert page.locator("figure:has(h4:text('The rate narrows')) .errorbar").count() == 3 and not clipped(page)
 
 
 def test_the_report_compares_methods_on_the_same_samples(cli):

@@ -32,12 +32,13 @@ ONE_DEVICE = (
 )
 
 
+Contamination = Annotated[float, rule(lambda share: 0 <= share <= 0.5, "must be from 0 to 0.5, such as 0.05 for 5%")]
+
+
 class Data(Schema):
     source: str
     development: bool
-    contamination: Annotated[
-        float, rule(lambda share: 0 <= share <= 0.5, "must be from 0 to 0.5, such as 0.05 for 5%")
-    ] = 0.0
+    contamination: Contamination | None = None
 
 
 class PublicImages(Data):

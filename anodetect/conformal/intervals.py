@@ -4,6 +4,7 @@ All of it rests on each test sample's influence on the estimate (DeLong et al. 1
 up to the estimate's variance. Samples that depend on each other are added first, and squared as one.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean, variance
@@ -20,15 +21,19 @@ class Estimate:
     """Of each unit, which is a test sample or a group of them."""
     units: int
     """How many it rests on: those with anomalies, or the normal ones if they count and are fewer."""
+    threshold_error: float = 0.0
+    """The standard deviation that another calibration set would add."""
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        return Estimate(self.value - other.value, self.influence - other.influence, min(self.units, other.units))
+        units, error = min(self.units, other.units), math.hypot(self.threshold_error, other.threshold_error)
+        return Estimate(self.value - other.value, self.influence - other.influence, units, error)
 
 
 def mean(estimates: Sequence[Estimate]) -> Estimate:
-    """Of estimates whose units are numbered alike."""
+    """Of estimates whose units are numbered alike. They may share calibration samples, so those errors add up."""
     influence = np.mean([estimate.influence for estimate in estimates], 0)
-    return Estimate(fmean(e.value for e in estimates), influence, max(e.units for e in estimates))
+    units, error = max(e.units for e in estimates), fmean(e.threshold_error for e in estimates)
+    return Estimate(fmean(e.value for e in estimates), influence, units, error)
 
 
 def _share_below(values: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -58,9 +63,21 @@ def detection(flagged: np.ndarray, is_anomaly: np.ndarray, units: np.ndarray, si
     return _mean_of(flagged[anomalous].astype(float), units[anomalous], size) if anomalous.any() else None
 
 
+def threshold_error(p_values: np.ndarray, cut: float, n: int) -> float:
+    """How much the share of these p-values up to `cut` moves from one set of n calibration samples to the next.
+
+    The true rate of the cut scatters by the Beta law. Two of its deviations to each side span four of the share's.
+    """
+    reach = 2 * math.sqrt(cut * (1 - cut) / (n + 2))
+    return float(np.mean(p_values <= cut + reach) - np.mean(p_values <= cut - reach)) / 4
+
+
 @dataclass(frozen=True)
 class Uncertain:
-    """The mean of one estimate for each seed. Its variance is that from the test samples, plus that between seeds."""
+    """The mean of one estimate for each seed. Its variance is that from the test samples, plus that between seeds.
+
+    One seed shows no variance between seeds, and the threshold's takes its place.
+    """
 
     value: float
     variance: float
@@ -75,9 +92,12 @@ class Uncertain:
         parts = [(float(whole.influence @ whole.influence) * whole.units / freedom, freedom)]
         if len(seeds) > 1:
             parts.append((variance(seed.value for seed in seeds) / len(seeds), len(seeds) - 1))
+        else:
+            parts.append((whole.threshold_error**2, math.inf))
         total = sum(part for part, _ in parts)
         if total > 1e-20:
-            return cls(whole.value, total, total**2 / sum(part**2 / own for part, own in parts), whole.units)
+            doubt = sum(part**2 / own for part, own in parts)
+            return cls(whole.value, total, total**2 / doubt if doubt else math.inf, whole.units)
         return cls(whole.value, 0.0, freedom, whole.units)
 
     @property

@@ -9,13 +9,21 @@ from anodetect.conformal.sizes import Guarantee
 DRAWS = 1000
 
 
-def observed_rates(pool: np.ndarray, normal: np.ndarray, n: int, rank: int, rng: np.random.Generator) -> np.ndarray:
-    """For each of many calibration sets of n scores from the pool, the share of the `normal` scores that it flags.
+def observed_rates(
+    pool: np.ndarray, normal: np.ndarray, n: int, rank: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shares that each of many calibration sets of n from the pool flags: of the pool's rest, and of `normal`.
 
     A score has a rank up to `rank` if it lies above the calibration score that is `rank` from the top.
     """
-    thresholds = [np.partition(rng.choice(pool, n, replace=False), -rank)[-rank] for _ in range(DRAWS)]
-    return 1 - np.searchsorted(np.sort(normal), thresholds, "right") / len(normal)
+    tops = np.array([np.sort(rng.choice(pool, n, replace=False))[-rank:] for _ in range(DRAWS)])
+    thresholds = tops[:, 0]
+
+    def above(scores: np.ndarray) -> np.ndarray:
+        return len(scores) - np.searchsorted(np.sort(scores), thresholds, "right")
+
+    of_rest = above(pool) - (tops > thresholds[:, None]).sum(1)
+    return of_rest / (len(pool) - n), above(normal) / max(1, len(normal))
 
 
 @dataclass(frozen=True)

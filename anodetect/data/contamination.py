@@ -42,8 +42,8 @@ def contaminated(train: Samples, unseen: np.ndarray, share: float, seed: int) ->
     if wanted > len(spare := _unrelated(source, spare, unseen)):
         most = math.floor(len(spare) / (len(spare) + len(train)) * 10_000) / 10_000
         raise AnodetectError(
-            f"data.contamination={share} needs {wanted} anomalies, but {source.name} has {len(spare)} to spare that "
-            f"share no group with a calibration or test sample. Use at most {most:g}."
+            f"data.contamination={share} needs {wanted} anomalies, but {source.name} has {len(spare)} that are "
+            f"neither kept for testing nor of one group with a calibration or test sample. Use at most {most:g}."
         )
     added = np.random.default_rng([seed, 4]).permutation(spare)[:wanted]
     log.info(f"{wanted} anomalies are mixed into the {len(train)} normal training samples.")

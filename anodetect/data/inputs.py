@@ -197,7 +197,7 @@ def open_source(config: dict[str, Any]) -> Source:
         apply_setting(source, config["setting"], config["digit"], data.get("classes"))
     annotate(source, data, seed)
     _set_development_apart(source, data)
-    if data.get("contamination"):
+    if data.get("contamination") is not None:
         spare_anomalies(source, seed)
     return source
 

@@ -15,7 +15,7 @@ from anodetect.runs.run import Run
 
 ENDS = [0.05, 0.95]
 POOL_OVER_SIZE = 4
-"""Larger sets would overlap so much that they scatter visibly less than independent ones."""
+"""Beside a larger set, the rest would be so small that it adds much scatter of its own."""
 BINS, MOST_HISTOGRAMS = 30, 4
 
 
@@ -23,7 +23,9 @@ BINS, MOST_HISTOGRAMS = 30, 4
 class Study:
     run: Run
     rates: dict[BetaLaw, np.ndarray]
-    """For each size, its law and the rate of each calibration set that was drawn."""
+    """For each size, its law and the rate that each drawn calibration set gives the other held-out samples."""
+    test_rates: list[float] | None
+    """For each size, the mean rate of the normal test samples, if there are any."""
     notes: list[str]
 
     @classmethod
@@ -35,17 +37,19 @@ class Study:
         pool, normal = run.calibration["score"].to_numpy(), run.scores["score"][run.scores["is_anomaly"] == 0]
         if "group" in run.calibration:
             pool = pool[one_per_group(pd.factorize(run.calibration["group"])[0], run.seed)]
-        if not len(normal):
-            return cls(run, {}, ["It needs test samples that are known to be normal."])
         fewest, most, rng = run.guarantee.samples_needed, len(pool) // POOL_OVER_SIZE, np.random.default_rng(run.seed)
         laws = [BetaLaw.of(run.guarantee, n) for n in sizes if fewest <= n <= most]
         notes = [
-            f"For each size, {DRAWS} calibration sets are drawn from the {len(pool)} held-out samples, and each flags "
-            f"the same {len(normal)} normal test samples. From and to are the 5% and 95% points."
+            f"For each size, the {len(pool)} held-out samples are split {DRAWS} times into a calibration set and the "
+            "rest, whose rate is observed. From and to are the 5% and 95% points."
         ]
+        if len(normal):
+            notes.append(f"The test set's {len(normal)} normal samples stay the same, so their luck never evens out.")
         if left_out := [str(n) for n in sizes if not fewest <= n <= most]:
             notes.append(f"Left out: {', '.join(left_out)}. A size must be at least {fewest}, and at most {most} here.")
-        return cls(run, {law: observed_rates(pool, normal.to_numpy(), law.n, law.rank, rng) for law in laws}, notes)
+        drawn = {law: observed_rates(pool, normal.to_numpy(), law.n, law.rank, rng) for law in laws}
+        of_test = [float(rates.mean()) for _, rates in drawn.values()] if len(normal) else None
+        return cls(run, {law: rates for law, (rates, _) in drawn.items()}, of_test, notes)
 
     @property
     def table(self) -> Table:
@@ -54,6 +58,10 @@ class Study:
             values = (rates.mean(), *np.quantile(rates, ENDS), law.mean, *law.quantiles(ENDS))
             rows.append(Row(str(law.n), [Cell(float(value)) for value in values]))
         columns = [Column(f"{side} {part}", ".2%") for side in ("observed", "Beta") for part in ("mean", "from", "to")]
+        if self.test_rates:
+            columns.append(Column("test set mean", ".2%"))
+            for row, rate in zip(rows, self.test_rates, strict=True):
+                row.cells.append(Cell(rate))
         title = f"False anomaly rate by calibration size, at {self.run.guarantee}{Block([self.run]).split}"
         return Table(("calibration_size",), title, columns, rows, self.notes, rows_are="size")
 
@@ -64,18 +72,21 @@ class Study:
     def _narrowing(self) -> Figure:
         sizes = [law.n for law in self.rates]
         low, high = np.array([law.quantiles(ENDS) for law in self.rates]).T
-        shade = {"fill": "toself", "fillcolor": charts.BAND, "line": {"width": 0}}
         means = np.array([rates.mean() for rates in self.rates.values()])
         lowest, highest = np.array([np.quantile(rates, ENDS) for rates in self.rates.values()]).T
         bars = {"array": numbers(highest - means), "arrayminus": numbers(means - lowest), "color": charts.NORMAL}
         traces = [
-            line(sizes + sizes[::-1], np.append(low, high[::-1]), **shade, **named("Beta law")),
+            line(sizes + sizes[::-1], np.append(low, high[::-1]), **charts.SHADED, **named("Beta law")),
             line(sizes, [self.run.guarantee.alpha] * len(sizes), line=charts.DOTTED, **named("alpha")),
             line(sizes, means, mode="markers", marker={"color": charts.NORMAL}, error_y=bars, **named("observed")),
         ]
+        if self.test_rates:
+            traces.append(line(sizes, self.test_rates, line={"color": charts.INK}, **named("test set, mean")))
         x = {"title": "calibration samples", "type": "log", "tickvals": sizes}
         y = {"title": "false anomaly rate", "tickformat": ".0%", "rangemode": "tozero"}
-        caption = "The dots are means. The bars and the band each hold 9 in 10 calibration sets."
+        caption = (
+            "The dots are means. The bars hold 9 in 10 calibration sets, and the band is what the law says of them."
+        )
         panel = [(Block([self.run]).title_of(self.run.case), traces)]
         return panels("The rate narrows as the calibration set grows", caption, panel, x, y, height=380)
 

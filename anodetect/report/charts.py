@@ -14,6 +14,7 @@ DASHES = ["solid", "dash", "dot", "dashdot", "longdash"]
 SYMBOLS = ["circle", "square", "diamond", "triangle-up", "triangle-down"]
 NORMAL, ANOMALY, UNLABELLED = "#0072B2", "#D55E00", "#777777"
 INK, GRID, BAND = "#222222", "#E6E6E6", "#D6D6D6"
+SHADED: dict[str, Any] = {"fill": "toself", "fillcolor": BAND, "line": {"width": 0}}
 DOTTED = {"color": INK, "width": 1, "dash": "dot"}
 MOST_ACROSS = 4
 CONFIG = {

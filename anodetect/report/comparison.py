@@ -1,7 +1,7 @@
 """Is one method better than another? Intervals of a block's means, and of their differences on the same samples."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from statistics import fmean
 
@@ -27,8 +27,8 @@ class Contender:
 
     run: Run
     """Any of its runs."""
-    trials: dict[Trial, list[Estimate]]
-    """With an estimate for each of `METRICS`."""
+    estimates: dict[str, dict[Trial, Estimate]]
+    """For each of `METRICS`."""
 
 
 class _Units:
@@ -45,17 +45,24 @@ class _Units:
             self.size += len(known)
 
 
+def _estimates(run: Run, numbers: np.ndarray, size: int) -> dict[str, Estimate]:
+    rows, labels = run.scores, run.scores["is_anomaly"].to_numpy(float)
+    auroc = intervals.auroc(rows["score"].to_numpy(), labels, numbers, size)
+    detected = intervals.detection(rows["flagged"].to_numpy(), labels, numbers, size)
+    assert auroc is not None and detected is not None
+    cut = rows["p_value"][rows["flagged"]].max() if run.guarantee.fdr else run.guarantee.cut(run.fewest_calibrated)
+    error = intervals.threshold_error(rows["p_value"].to_numpy()[labels == 1], cut, run.fewest_calibrated)
+    return {"AUROC": auroc, "detected": replace(detected, threshold_error=error)}
+
+
 def _contender(runs: list[Run], units: _Units) -> Contender:
-    trials = {}
+    estimates: dict[str, dict[Trial, Estimate]] = {metric: {} for metric in METRICS}
     for run in runs:
         labels, numbers = run.scores["is_anomaly"].to_numpy(float), units.numbers[run]
-        found = (
-            intervals.auroc(run.scores["score"].to_numpy(), labels, numbers, units.size),
-            intervals.detection(run.scores["flagged"].to_numpy(), labels, numbers, units.size),
-        )
         tested = hashlib.sha256(f"{run.content}".encode() + numbers.tobytes() + labels.tobytes()).digest()
-        trials[run.seed, run.case, tested] = [estimate for estimate in found if estimate is not None]
-    return Contender(runs[0], trials)
+        for metric, estimate in _estimates(run, numbers, units.size).items():
+            estimates[metric][run.seed, run.case, tested] = estimate
+    return Contender(runs[0], estimates)
 
 
 def _mean(trials: dict[Trial, Estimate]) -> Uncertain:
@@ -67,25 +74,28 @@ def _mean(trials: dict[Trial, Estimate]) -> Uncertain:
     return Uncertain.over([intervals.mean(cases) for cases in by_seed.values() if len(cases) == most])
 
 
-def _what_varies(runs: list[Run]) -> str:
-    if len({run.seed for run in runs}) > 1:
+def _what_varies(best: list[list[Run]]) -> str:
+    if all(len({run.seed for run in runs}) > 1 for runs in best):
         return "They allow for other test samples and other seeds."
-    return "They allow for other test samples, but not for another training: that takes several seeds."
+    return "They allow for other test and calibration samples. To allow for another training, they need several seeds."
 
 
 def _interval_rows(contenders: list[Contender]) -> list[Row]:
     rows = []
     for contender in contenders:
-        means = [_mean({trial: own[i] for trial, own in contender.trials.items()}) for i in range(len(METRICS))]
+        means = map(_mean, contender.estimates.values())
         rows.append(row_of(contender.run, [Cell(value) for mean in means for value in (mean.value, *mean.interval())]))
     return rows
 
 
 def _differences(first: Contender, second: Contender) -> list[Uncertain]:
-    shared = [trial for trial in first.trials if trial in second.trials]
+    """For each metric; or none, if the two share no trial or raise their alarms at different rates."""
+    shared = [trial for trial in first.estimates["AUROC"] if trial in second.estimates["AUROC"]]
+    if not shared or first.run.guarantee != second.run.guarantee:
+        return []
     return [
-        _mean({trial: first.trials[trial][i] - second.trials[trial][i] for trial in shared})
-        for i in range(len(METRICS) if shared else 0)
+        _mean({trial: first.estimates[metric][trial] - second.estimates[metric][trial] for trial in shared})
+        for metric in METRICS
     ]
 
 
@@ -113,7 +123,7 @@ def comparison_tables(block: Block) -> list[Table]:
         return []
     units = _Units(runs)
     contenders = [_contender(own, units) for own in best]
-    notes = [f"Intervals are at {LEVEL:.0%}.", _what_varies(runs), f"Detection is {level_of(runs)}."]
+    notes = [f"Intervals are at {LEVEL:.0%}.", _what_varies(best), f"Detection is {level_of(runs)}."]
     notes += [f"These are the best {MOST_COMPARED} of {len(ranked)}."] * (len(ranked) > MOST_COMPARED)
 
     columns = [
@@ -124,7 +134,7 @@ def comparison_tables(block: Block) -> list[Table]:
         columns = []
         for name, style in METRICS.items():
             columns += [Column(title, f"+{style}") for title in (f"{name} gain", f"{name} from", f"{name} to")]
-            columns += [Column(f"{name} p", SCORE), Column(f"{name}: the first is", "s")]
+            columns += [Column(f"{name} p", ".2g"), Column(f"{name}: the first is", "s")]
         pairing = (
             "Each pair is compared on the runs that share a seed and their test samples. The p-values are adjusted "
             f"for the {len(rows)} pairs (Holm), and decide the verdict; the intervals are not adjusted."

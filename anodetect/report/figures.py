@@ -52,8 +52,7 @@ def guarantee_figures(block: Block, methods: list[str]) -> list[Figure]:
         if kinds := {(run.guarantee.confidence, tuple(map(tuple, run.sizes.values()))) for run in runs}:
             bands, differ = np.array([_chance_band(*kind) for kind in kinds]), differ or len(kinds) > 1
             outline = np.append(bands[:, 0].min(0), bands[:, 1].max(0)[::-1])
-            shade = {"fill": "toself", "fillcolor": charts.BAND, "line": {"width": 0}}
-            traces.insert(0, line(ALPHAS + ALPHAS[::-1], outline, **shade, **named("chance allows")))
+            traces.insert(0, line(ALPHAS + ALPHAS[::-1], outline, **charts.SHADED, **named("chance allows")))
         for alpha in {run.guarantee.alpha for run in runs if not run.guarantee.fdr}:
             traces.append(line([alpha] * 2, [0, 1], line=charts.DOTTED))
         found.append((title, traces))
@@ -88,12 +87,13 @@ def roc_figure(block: Block, methods: list[str]) -> Figure | None:
 
 def contamination_figure(block: Block) -> Figure | None:
     def share_of(run: Run) -> float:
-        return run.data.get("contamination") or 0
+        return run.data["contamination"]
 
     def family_of(run: Run) -> str:
         return re.sub(r" data\.contamination=[\d.e-]+", "", label_of(run))
 
     runs = [run for runs in block.variants for run in runs if run.metrics["auroc"] is not None]
+    runs = [run for run in runs if run.data.get("contamination") is not None]
     if len(shares := sorted({share_of(run) for run in runs})) < 2:
         return None
     found = []
@@ -106,6 +106,10 @@ def contamination_figure(block: Block) -> Figure | None:
         found.append((metric.replace("_", " "), traces))
     for alpha in {run.guarantee.alpha for run in runs if not run.guarantee.fdr}:
         found[1][1].append(line([shares[0], shares[-1]], [alpha] * 2, line=charts.DOTTED, **named("alpha")))
+    if ranges := [run.metrics["false_anomaly_range"] for run in runs if run.metrics["false_anomaly_range"]]:
+        (low, high), ends = np.mean(ranges, 0), [shares[0], shares[-1]]
+        band = line(ends + ends[::-1], [low, low, high, high], **charts.SHADED, **named("chance, for one run"))
+        found[1][1].insert(0, band)
     x = {"title": "anomalies in the training split", "tickformat": ".0%"}
     y = {"title": "mean over cases and seeds", "tickformat": ".0%", "rangemode": "tozero"}
     caption = "The calibration split stays clean, so contamination costs detections and not the guarantee."

@@ -36,14 +36,13 @@ class View:
     latent: Figure | None
     plane: str | None
     tables: list[Table]
+    of_study: list[Figure]
     flagged: list[str]
 
 
 def _view(run: Run, alone: bool) -> View:
     drawn: list[Figure | None] = [*figures.run_figures(run).values()] if alone else [figures.histogram_figure(run)]
-    tables = [strata_table(run)]
-    if study := Study.of(run):
-        drawn, tables = [*study.figures, *drawn], [*tables, study.table]
+    study = Study.of(run)
     if damage := run.damage:
         raise AnodetectError(damage)
     plane = run.path / "figure.png"
@@ -54,7 +53,8 @@ def _view(run: Run, alone: bool) -> View:
         drawn,
         figures.latent_figure(run),
         url,
-        [table for table in tables if table],
+        [table for table in (strata_table(run), study and study.table) if table],
+        study.figures if study else [],
         flagged_ids(run, MOST_LISTED) if alone else [],
     )
     del run.samples  # the thumbnails of photos take megabytes a run

@@ -50,6 +50,7 @@ ABSENT_BEFORE_0_3 = {
     "ckpt_path": None,
     "objective": "auroc",
 }
+UNSET_BEFORE_0_3 = ("data.contamination",)
 
 
 @cache
@@ -72,8 +73,7 @@ def effective(config: dict[str, Any]) -> dict[str, Any]:
     """The dotted keys that can make one run's results differ from another's."""
     flat = flattened({key: value for key, value in config.items() if key not in WITHOUT_EFFECT})
     idle = {f"trainer.{key}" for key in DEVICE_KEYS} | ({"ckpt_path"} if flat.get("ckpt_path") == "last" else set())
-    if not flat.get("data.contamination"):  # as in the runs from before there was such a key
-        idle.add("data.contamination")
+    idle |= {key for key in UNSET_BEFORE_0_3 if flat.get(key) is None}
     flat["callbacks"] = swept_value(config, "callbacks")
     return {key: value for key, value in flat.items() if key not in idle}
 

@@ -23,8 +23,12 @@ def grouped(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[Ru
 
 
 def in_order(names: Iterable[str]) -> list[str]:
-    """Each name once: words as they came, and then numbers by value."""
-    return sorted(dict.fromkeys(names), key=lambda name: (len(name), name) if name.isdecimal() else (0, ""))
+    """Each name once: words as they came, and then numbers by value, and then several numbers such as 1+7."""
+
+    def place(name: str) -> tuple[int, str]:
+        return (len(name), name) if name.replace("+", "").isdecimal() else (0, "")
+
+    return sorted(dict.fromkeys(names), key=place)
 
 
 def _block_of(run: Run) -> tuple[str, str, str]:

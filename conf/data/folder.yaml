@@ -5,4 +5,4 @@ size: 224  # photos are scaled to this square
 group: null  # a regular expression for the object in each file name, subfolder, or none; by default copies are found
 stratum: null  # subfolder, or predicted
 development: false  # true tests on a third of the test split only, for tuning
-contamination: 0.0  # the share of anomalies to mix into the training split
+contamination: null  # the share of anomalies to mix into the training split

@@ -2,4 +2,4 @@ source: goldstein
 kind: table
 name: annthyroid
 development: false  # true tests on every third outlier only, for tuning
-contamination: 0.0  # the share of anomalies to mix into the training split
+contamination: null  # the share of anomalies to mix into the training split

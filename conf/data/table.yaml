@@ -8,4 +8,4 @@ columns: null  # by default all but ids and timestamps
 group: null  # a column that names the object of each row, or none; by default copied rows are found
 stratum: null  # a column, or predicted:COLUMN
 development: false  # true tests on a third of the test split only, for tuning
-contamination: 0.0  # the share of anomalies to mix into the training split
+contamination: null  # the share of anomalies to mix into the training split

@@ -4,6 +4,5 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      model: auto,vae,deep_svdd
+      model: auto,vae
       data.contamination: 0.0,0.01,0.02,0.05,0.1,0.2
-      digit: 0,7
