@@ -9,6 +9,6 @@ class CVAE(VAE):
     As in Vilhes (2024), the C stands for convolutional, not conditional. It takes images only.
 
     It departs from that paper as the `VAE` does, and in its network. The convolutions have 8 and 16 channels in place
-    of 64 and 128, with batch normalisation, and two dense layers lie between them and the latent, which has 9
-    dimensions in place of 10. The decoder ends in a sub-pixel convolution.
+    of 64 and 128, with batch normalisation, and two dense layers lie between them and the latent. The
+    decoder ends in a sub-pixel convolution.
     """

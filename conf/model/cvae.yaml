@@ -2,7 +2,7 @@ name: cvae
 score: default  # plain: the squared reconstruction error
 channels: [8, 16]
 hidden: [256, 128]
-latent: 9
+latent: 10
 activation: gelu
 batch_norm: true
 kl_weight: 1.0
