@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ def python(*arguments: object, one_core: bool = False, check: bool = True) -> Co
     """Run Python in a new process, watching its memory and that of its workers."""
     OUT.mkdir(parents=True, exist_ok=True)
     environment = os.environ | {"WANDB_MODE": "offline"} | (ONE_CORE if one_core else {})
-    log, peak, start = OUT / f"{os.getpid()}.log", 0, time.perf_counter()
+    log, peak, start = OUT / f"{uuid.uuid4()}.log", 0, time.perf_counter()
     with log.open("w") as file:
         process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=file, stderr=file, env=environment)
         while process.poll() is None:

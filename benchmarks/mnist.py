@@ -20,7 +20,6 @@ VAE = ADAM | {"latent": 10, "lr": 3e-4, "activation": "leaky_relu"}
 CVAE = VAE | {"channels": [64, 128], "hidden": [], "batch_norm": False, "epochs": 20}
 SVDD = ADAM | {"channels": [8, 4], "lr": 1e-4, "pretraining": 0}
 REFERENCE = {
-    ("cvae", "all_vs_one"): CVAE,
     ("cvae", "one_vs_all"): CVAE,
     ("vae", "all_vs_one"): VAE | {"hidden": [512, 256], "epochs": 10},
     ("vae", "one_vs_all"): VAE | {"hidden": [512, 256], "epochs": 30},
