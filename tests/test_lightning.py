@@ -115,7 +115,7 @@ def test_a_checkpoint_of_another_model_or_split_is_refused(cli):
     assert "other data" in cli("train", *keys, "digit=4")[1]
     assert "learned from" in cli("train", *keys, "seed=1")[1]
     assert "Lightning's checkpoint" in cli("evaluate", "run=first/checkpoints/last.ckpt")[1]
-    assert "with latent=16" in cli("train", *keys, "model.latent=3")[1]
+    assert "with latent=10" in cli("train", *keys, "model.latent=3")[1]
     assert "not from callbacks=model_checkpoint" in cli("train", *keys, "ckpt_path=first/model.ckpt")[1]
 
 

@@ -89,7 +89,7 @@ class Uncertain:
     def over(cls, seeds: Sequence[Estimate]) -> "Uncertain":
         whole = mean(seeds)
         freedom = max(1, whole.units - 1)
-        parts = [(float(whole.influence @ whole.influence) * whole.units / freedom, freedom)]
+        parts: list[tuple[float, float]] = [(float(whole.influence @ whole.influence) * whole.units / freedom, freedom)]
         if len(seeds) > 1:
             parts.append((variance(seed.value for seed in seeds) / len(seeds), len(seeds) - 1))
         else:
@@ -111,7 +111,7 @@ class Uncertain:
     def interval(self) -> tuple[float, float]:
         """Of a share: Wilson's interval for the number of trials that has this variance. It is not empty at 0 or 1."""
         share = min(max(self.value, 0.0), 1.0)
-        trials = share * (1 - share) / self.variance if self.variance else self.units
+        trials = share * (1 - share) / self.variance if self.variance and 0 < share < 1 else self.units
         pull = self._quantile**2 / trials
         centre, reach = share + pull / 2, (pull * share * (1 - share) + pull**2 / 4) ** 0.5
         return max(0.0, (centre - reach) / (1 + pull)), min(1.0, (centre + reach) / (1 + pull))
