@@ -40,7 +40,7 @@ Name = Annotated[Any, rule(lambda value: isinstance(value, str | int | float) an
 Side = Annotated[int, Field(ge=8, le=1024)]
 Widths = list[Count]
 Score = Literal["default", "plain"]
-Scaling = Literal["standard", "root", "robust", "none"]
+Scaling = Literal["standard", "root", "robust", "tempered", "none"]
 
 S = TypeVar("S", bound=Schema)
 

@@ -8,6 +8,15 @@ from anodetect.detectors.base import Detector, Train
 from anodetect.detectors.neighbours import Bank
 
 
+def spacing_of(bank: Bank, points: Tensor, k: int) -> Tensor:
+    """The mean distance of each of the bank's points to k others, plus a tenth of the overall mean.
+
+    That tenth keeps repeated rows from making their surroundings infinitely strict.
+    """
+    spacing = bank.search(points, k + 1)[0][:, 1:].mean(1)
+    return spacing + 0.1 * spacing.mean() + 1e-12
+
+
 class LocalKNNConfig(Schema):
     k: Count
     region: Count
@@ -18,8 +27,7 @@ class LocalKNNConfig(Schema):
 class LocalKNN(Detector):
     """The mean distance to k neighbours, over the spacing of the training samples around the nearest `region` ones.
 
-    A simplified local outlier factor. A sample's spacing is its mean distance to 2 * `region` neighbours, plus a
-    tenth of the overall mean, so that repeated rows do not make their surroundings infinitely strict.
+    A simplified local outlier factor. A sample's spacing is that to 2 * `region` neighbours.
     """
 
     config: LocalKNNConfig
@@ -31,8 +39,7 @@ class LocalKNN(Detector):
 
     def learn(self, z: Tensor, train: Train) -> None:
         kept = self.bank.fit(z, copies=self.config.k)
-        spacing = self.bank.search(z[kept], 2 * self.config.region + 1)[0][:, 1:].mean(1)
-        self.spacing = spacing + 0.1 * spacing.mean() + 1e-12
+        self.spacing = spacing_of(self.bank, z[kept], 2 * self.config.region)
 
     def explain(self, z: Tensor) -> Tensor:
         return self.bank.offset(z, self.config.k)

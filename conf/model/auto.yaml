@@ -3,5 +3,5 @@ name: auto
 grey: {name: ensemble, members: [mixture, {name: knn, k: 3}]}
 colour: {name: mahalanobis, shrinkage: 1.0}
 photo: patch_knn
-table: {name: ensemble, members: [hull, local_knn]}
+table: blend
 pixels: knn  # for images with features=raw
