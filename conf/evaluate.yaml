@@ -13,6 +13,8 @@ confidence: null
 fdr: null
 out: null  # a new folder under outputs/
 report: true  # draw report.html
+data:
+  sheet: null  # of an input with several tables
 model:
   _target_: null  # the class, if the model is of your own
 

@@ -108,7 +108,7 @@ def test_higher_is_more_anomalous(case):
 def test_what_figures_need_can_be_kept(case, tmp_path):
     model = case["model"]
     samples = model.samples(model.open(case["x"]))
-    write_samples(tmp_path, model.scorer, samples, evaluate(model, samples, model.guarantee), {"tsne": False})
+    write_samples(tmp_path, model, samples, evaluate(model, samples, model.guarantee), {"tsne": False})
     kept = np.load(tmp_path / "samples.npz")
     assert len(kept["thumbnail_rows"]) == 60 and all(np.isfinite(array).all() for array in kept.values())
     assert (tmp_path / "unusual.csv").exists() == (case["kind"] == "table") != ("thumbnails" in kept)

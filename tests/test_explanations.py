@@ -2,55 +2,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import readings
 
 import anodetect
 from anodetect.config.compose import defaults
-from anodetect.detectors import registered
-from anodetect.model.explaining import pictures, unusual_columns
+from anodetect.model.explaining import pictures
 from anodetect.runs.selection import telling_rows
-
-ON_TABLES = [
-    name for name in registered() if "table" in defaults(model=name)["model"].get("default_features", ["table"])
-]
-
-
-def blamed(model, rows):
-    return unusual_columns(model.scorer, model.samples(model.open(rows)), model.score(rows))
 
 
 def quick(name, normal, **options):
     steps = {"model.steps": 150} if "steps" in defaults(model=name)["model"] else {}
     return anodetect.fit(normal, name, overrides=steps, **options)
-
-
-@pytest.mark.parametrize("name", ON_TABLES)
-def test_the_column_with_a_spike_is_named_first(name):
-    new = pd.DataFrame({"temperature": 70.0, "pressure": 1500.0, "vibration": [0.04, 0.5], "line": "north"})
-    new.loc[0, "pressure"] = 4000
-    first = blamed(quick(name, readings(500)), new).groupby("id").first()
-    assert first["column"].tolist() == ["pressure", "vibration"] and first["value"].tolist() == ["4000.0", "0.5"]
-    assert 1200 < float(first["expected"][0]) < 2200
-
-
-@pytest.mark.parametrize("name", ["auto", "knn", "mahalanobis"])
-def test_a_broken_relation_is_blamed_and_not_the_most_extreme_column(name):
-    rng = np.random.default_rng(0)
-    normal = pd.DataFrame(rng.normal(size=(3000, 3)), columns=["free", "a", "noise"])
-    normal = normal.assign(b=normal["a"] + 0.1 * normal.pop("noise"))
-    row = pd.DataFrame({"free": [1.8], "a": 1.0, "b": -1.0})
-    assert set(blamed(quick(name, normal), row)["column"]) in ({"a"}, {"b"}, {"a", "b"})
-
-
-def test_a_category_that_is_unrelated_to_the_rest_is_seldom_blamed():
-    model, new = quick("auto", readings(1500)), readings(1500, 1)
-    found = blamed(model, new[model.flag(new)])
-    assert found["id"].nunique() > 40 and (found["column"] == "line").sum() < 0.15 * found["id"].nunique()
-
-
-def test_a_new_category_is_named_with_a_known_one():
-    found = blamed(quick("auto", readings(300)), pd.concat([readings(1, 1).assign(line="West"), readings(20, 2)]))
-    assert found.iloc[0].tolist()[1:3] == ["line", "West"] and found["expected"][0] in ("north", "south", "Süd-Ost")
 
 
 @pytest.mark.parametrize("name", ["auto", "deep_svdd", "drocc"])

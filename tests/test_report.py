@@ -48,7 +48,8 @@ def test_published_figures_stand_only_beside_comparable_runs(finished):
     assert theirs(auroc_table(Block([on_mnist()])))[["7", "mean"]].to_numpy().tolist() == [[0.664, 0.664]]
     assert theirs(rejection_table(Block([on_mnist()]), "7"))["7"].tolist() == [0.121]
     assert theirs(rejection_table(Block([on_mnist().at(0.1)]), "7")).empty
-    assert theirs(auroc_table(Block([on_mnist(development=True)]))).empty and theirs(auroc_table(Block([run]))).empty
+    for_tuning = replace(on_mnist(), metrics=run.metrics | {"development": True})
+    assert theirs(auroc_table(Block([for_tuning]))).empty and theirs(auroc_table(Block([run]))).empty
 
 
 @pytest.mark.parametrize("keys", [[], ["confidence=0.8", "data.stratum=line"], ["data.group=unit"]])
@@ -69,7 +70,7 @@ def test_another_alpha_gives_what_evaluate_gives(keys, cli):
     unusual = pd.read_csv("again/unusual.csv", dtype={"id": str})
     assert set(again.scores.query("flagged")["id"]) == set(unusual.query("flagged == 1")["id"])
     assert unusual["flagged"].is_monotonic_decreasing and unusual["p_value"].max() <= 0.2
-    assert galleries(again, 8)[0].cards[0].id == again.scores["id"][again.scores["score"].idxmax()]
+    assert galleries(again, 8)[0].cards[0].title == f"line {again.scores['line'][again.scores['score'].idxmax()]}"
     if "stratum" in again.scores:
         by_stratum = again.scores.query("is_anomaly == 0").groupby("stratum")["flagged"].mean()
         table = pd.read_csv("again/report-tables/strata.csv", index_col="stratum")
@@ -88,11 +89,12 @@ def test_galleries_hold_what_their_titles_say(alpha, finished):
     run = read_results(finished / "sweep").runs[0].at(alpha)
     scores = run.scores.set_index("id")
     top, false, missed = galleries(run, 8)
-    assert [card.id for card in top.cards] == list(scores["score"].nlargest(8).index)
+    assert [card.title for card in top.cards] == list(scores["score"].nlargest(8).index)
     for gallery, query in ((false, "flagged and is_anomaly == 0"), (missed, "not flagged and is_anomaly == 1")):
         assert gallery.total == len(members := scores.query(query)) and len(gallery.cards) >= min(len(members), 5)
         assert all(
-            card.id in members.index and list(card.pictures) == ["sample", "reconstruction"] for card in gallery.cards
+            card.title in members.index and list(card.pictures) == ["sample", "reconstruction"]
+            for card in gallery.cards
         )
 
 
@@ -138,7 +140,7 @@ def test_a_half_finished_or_damaged_sweep_is_reported_as_far_as_it_goes(finished
     code, printed = cli("report", "sweep")
     assert code == 1 and all(folder.name in printed for folder in (running, broken, cut)) and "Blank cells" in printed
     text = (sweep / "report.html").read_text()
-    assert "13 of 16 runs are finished" in text and text.count("<details") == 12
+    assert "13 of 16 runs are finished" in text and text.count("samples and p-values") == 12
 
 
 def test_one_job_of_a_sweep_has_a_report_of_its_own(finished, cli):
@@ -159,7 +161,7 @@ def test_runs_on_changed_files_are_not_averaged_and_what_is_left_out_is_named(cl
         edited.to_csv("runs/monday/scores.csv", index=False)
         Path("runs/report.html").unlink()
         assert "monday/scores.csv is missing, damaged or edited" in cli("report", "runs")[1]
-        assert Path("runs/report.html").read_text().count("<details") == 1
+        assert Path("runs/report.html").read_text().count("samples and p-values") == 1
 
 
 def test_a_failure_to_explain_costs_neither_model_nor_scores(cli, monkeypatch):
@@ -170,9 +172,9 @@ def test_a_failure_to_explain_costs_neither_model_nor_scores(cli, monkeypatch):
 
 
 def test_rows_beyond_the_limit_are_not_said_to_have_no_unusual_column(cli, monkeypatch):
-    monkeypatch.setattr("anodetect.model.explaining.MOST_TRIALS", 24)
+    monkeypatch.setattr("anodetect.model.reasons.MOST_TRIALS", 18)
     text = (trained(Path("run"), "data=toy", "model=knn") / "report.html").read_text()
-    assert pd.read_csv("run/unusual.csv")["id"].nunique() == 3 and "not examined" in text and "no single" not in text
+    assert pd.read_csv("run/unusual.csv")["id"].nunique() == 3 and "not examined" in text and "as a whole:" not in text
 
 
 def test_a_folder_without_runs_or_with_anothers_report_is_refused(finished, cli):

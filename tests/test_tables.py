@@ -13,73 +13,6 @@ def model():
     return anodetect.fit(readings(1000))
 
 
-def features(model):
-    return [column.name for column in model.scorer.form.columns]
-
-
-def text(change):
-    return lambda frame, path: path.write_text(change(frame.to_csv(index=False)), encoding="utf-8", newline="")
-
-
-FORMS = {
-    "plain.csv": text(str),
-    "bom_crlf.CSV": text(lambda csv: "\ufeff" + csv.replace("\n", "\r\n")),
-    "title.csv": text(lambda csv: "Line report\nExported by plant 3,,,\n\n" + csv),
-    "empty_rows.csv": text(lambda csv: csv.replace("\n", "\n\n,,,\n", 3) + "\n \n"),
-    "units.csv": text(lambda csv: csv.replace("\n", "\n°C,hPa,-,\n", 1)),
-    "typed.csv": text(lambda csv: csv.replace("north", "North.", 3).replace("ü", "u\u0308", 3)),
-    "padded.csv": text(lambda csv: csv.replace(",", ", ")),
-    "trailing.csv": text(lambda csv: csv.replace("\n", ",\n")),
-    "headerless.csv": lambda frame, path: frame.to_csv(path, index=False, header=False),
-    "indexed.csv": lambda frame, path: frame.to_csv(path),
-    "german.csv": lambda frame, path: frame.to_csv(path, index=False, sep=";", decimal=","),
-    "quoted_commas.csv": lambda frame, path: frame.to_csv(path, index=False, decimal=","),
-    "thousands.csv": lambda frame, path: frame.assign(pressure=frame["pressure"].map("{:,}".format)).to_csv(
-        path, index=False
-    ),
-    "tabs.tsv": lambda frame, path: frame.to_csv(path, index=False, sep="\t"),
-    "reordered.csv": lambda frame, path: frame.assign(extra=1).iloc[:, ::-1].to_csv(path, index=False),
-    "table.parquet": lambda frame, path: frame.to_parquet(path),
-    "sheet.xlsx": lambda frame, path: frame.to_excel(path, index=False, startrow=2, startcol=1),
-}
-
-
-@pytest.mark.parametrize("name", FORMS)
-def test_a_file_as_people_save_it_gives_the_clean_scores(name, model, tmp_path):
-    rows = readings(60, seed=1)
-    FORMS[name](rows, tmp_path / name)
-    assert model.score(tmp_path / name) == pytest.approx(model.score(rows), rel=1e-5)
-    if name != "reordered.csv":
-        assert anodetect.fit(tmp_path / name, "knn").score(tmp_path / name) == pytest.approx(
-            anodetect.fit(rows, "knn").score(rows)
-        )
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("a,b\n1,2\n".encode("utf-16"), "UTF-8"),
-        ("a,Größe\n1,2\n".encode("latin-1"), "UTF-8"),
-        (b"", "holds no table"),
-        (b"a,b\n", "no rows"),
-        (b"a,b,c\n1,2,3\n4,5,6\n7,8\n", "line 4 has 2 cells"),
-        (b"a,a\n1,2\n", "more than one column named 'a'"),
-        (b"a,b\n" + b'"1,234",1\n"2,345",2\n' * 20, "may mark decimals or thousands"),
-        (
-            b"a,b\n" + b"".join(b"%d.5,%d\n" % (i * i % 37, i % 7) for i in range(50)) + b"ERR,1\n",
-            "line 52: 'ERR' in column 'a'",
-        ),
-        (b"rpm;load\n" + b"991;1\n1.036;2\n" * 20, "may mark decimals or thousands"),
-        (b"c" + b",c" * 5000 + b"\n", "over the limit of 4,096"),
-    ],
-    ids=range(10),
-)
-def test_an_unusable_file_is_refused_with_the_cause(content, message, tmp_path):
-    (tmp_path / "rows.csv").write_bytes(content)
-    with pytest.raises(AnodetectError, match=f"rows.csv.*{message}"):
-        anodetect.fit(tmp_path / "rows.csv")
-
-
 def test_the_rate_holds_and_broken_relations_and_new_categories_are_found(model):
     rows = readings(3000, seed=1)
     assert 0.02 < model.flag(rows).mean() < 0.08
@@ -100,47 +33,16 @@ def test_one_row_in_any_form(model):
         assert model.score(row) == pytest.approx(model.score(rows)[:1], rel=1e-5)
 
 
-def with_identifiers(n, seed):
-    rng, rows = np.random.default_rng(seed), np.arange(n) + seed * n
-    return readings(n, seed).assign(
-        **{
-            "#": rows,
-            "shuffled": rng.permutation(rows),
-            "part_id": rng.integers(10**6, size=n) + seed * 10**6,
-            "code": [f"P-{row}" for row in rows],
-            "when": pd.to_datetime(rows, unit="h").strftime("%d.%m.%Y %H:%M"),
-            "stamp": pd.to_datetime(rows, unit="D"),
-            "unix": 1.7e9 + rng.permutation(rows) * 60.5,
-            "elapsed": rng.exponential(size=n).cumsum() + seed * n,
-            "run": rows // 20,
-            "week": rows // 150,
-            "energy": rng.gamma(2, size=n).cumsum() + seed * 2 * n,
-            "cycle": np.where(rng.random(n) < 0.5, 50_000, 0) + rows // 2,
-            "order": [f"W{row // 80}" for row in rows],
-            "lot": [f"L{row // 100}" for row in rows],
-        }
-    )
-
-
-def test_identifiers_are_left_out_and_the_user_can_overrule(caplog):
-    model = anodetect.fit(with_identifiers(600, 0), "knn")
-    assert features(model) == list(readings(1))
-    assert "'part_id' (an id)" in caplog.text and "'when' (a timestamp)" in caplog.text
-    assert model.flag(with_identifiers(600, 1)).mean() < 0.1
-    chosen = anodetect.fit(with_identifiers(600, 0), "knn", columns=["#", "stamp", "vibration"])
-    assert features(chosen) == ["#", "stamp", "vibration"] and chosen.flag(with_identifiers(600, 1)).mean() > 0.8
-
-
-def test_measurements_that_look_like_identifiers_are_kept():
+@pytest.mark.parametrize("kind", ["normal", "heavy tails", "sparse"])
+def test_a_value_far_outside_training_is_flagged_whatever_the_other_columns_hold(kind):
     rng = np.random.default_rng(0)
-    extra = {"refractive_index": rng.normal(1.5, 0.01, 300), "batch_size": rng.integers(100, size=300)}
-    extra |= {
-        "cycle_time": rng.gamma(3, size=300),
-        "NO2": rng.integers(90, size=300),
-        "bytes": rng.integers(10**7, size=300),
-    }
-    frame = readings(300).assign(**extra).sort_values("temperature")
-    assert features(anodetect.fit(frame, "knn")) == list(frame)
+    rows = rng.normal(size=(900, 200))
+    rows = {"normal": rows, "heavy tails": np.exp(rows), "sparse": (rows > np.linspace(1, 4, 200)) * 1.0}[kind]
+    model, new = anodetect.fit(rows[:600]), rows[600:]
+    assert model.flag(new).mean() < 0.1
+    column = rng.integers(200, size=300)
+    new[np.arange(300), column] = 12 * np.maximum(1, rows[:600].max(0))[column]
+    assert model.flag(new).all()
 
 
 def test_empty_cells_constant_columns_and_large_offsets():

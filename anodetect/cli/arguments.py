@@ -20,7 +20,18 @@ from omegaconf.errors import OmegaConfBaseException
 from anodetect.config.compose import CONF, add_config_dir, is_group, is_open, loader, offer_backbone, quoted
 from anodetect.errors import AnodetectError, one_line
 
-TEXT_KEYS = ("out", "run", "input", "ckpt_path", "data.label", "data.normal", "data.group", "data.stratum")
+TEXT_KEYS = (
+    "out",
+    "run",
+    "input",
+    "ckpt_path",
+    "data.label",
+    "data.normal",
+    "data.group",
+    "data.stratum",
+    "data.sheet",
+    "data.id",
+)
 PATH_KEYS = ("data.path", "features.weights")
 """Text too, but a list of them may be swept."""
 

@@ -60,6 +60,7 @@ def _checked(composed: DictConfig, cwd: Path) -> dict[str, Any]:
         f"trainer.{key}" for key, value in config["trainer"].items() if value is not None and key not in DEVICE_KEYS
     ]
     idle += [] if config["model"]["_target_"] else [f"model.{key}" for key in config["model"] if key != "_target_"]
+    idle += ["data.sheet"] * (config["data"]["sheet"] is not None and config["input"] is None)
     if idle:
         raise AnodetectError(f"{idle[0]} would have no effect on an evaluation. Leave it out.")
     for key in ("run", "input"):
@@ -90,11 +91,11 @@ def _evaluate(config: dict[str, Any], folder: RunFolder) -> None:
     with job_device(config["trainer"]) as device:
         log.info(f"Device: {described(device)}.")
         model.to(device)
-        samples = _new_input(model, config["input"]) if config["input"] else _own_test_split(model, run)
+        samples = _new_input(model, config) if config["input"] else _own_test_split(model, run)
         with tracking(config, out, out) as tracker:
             evaluation = evaluate(model, samples, guarantee)
             write_evaluation(out, evaluation, samples.source)
-            write_samples(out, model.scorer, samples, evaluation, config)
+            write_samples(out, model, samples, evaluation, config)
             metrics = evaluation.metrics | {
                 key: trained.get(key) for key in ("n_train", "fit_seconds", "steps", "validation_loss")
             }
@@ -102,16 +103,19 @@ def _evaluate(config: dict[str, Any], folder: RunFolder) -> None:
             tracker.log_results(Run(out, config, metrics))
 
 
-def _new_input(model: Any, path: str) -> Any:
+def _new_input(model: Any, config: dict[str, Any]) -> Any:
     from anodetect.data.inputs import label_if_present
 
-    source = model.open(path)
+    source = model.open(config["input"], sheet=config["data"]["sheet"])
     label_if_present(source, model.keys["label"], model.keys["normal"])
     return model.samples(source)
 
 
 def _own_test_split(model: Any, run: RunFolder) -> Any:
+    import pandas as pd
+
     from anodetect.data.inputs import open_source
+    from anodetect.runs.run import Run
 
     if not run.finished:
         raise AnodetectError(f"{run.path} is not a finished run, so it has no test split. Give input=PATH.")
@@ -123,4 +127,7 @@ def _own_test_split(model: Any, run: RunFolder) -> Any:
         raise AnodetectError(f"{path} has changed or moved since training, so its test split is lost. Give input=PATH.")
     source = open_source(config)
     source.conform(model.scorer.form)
-    return model.samples(source)[source.in_test]
+    if config["data"]["source"] != "table":
+        return model.samples(source)[source.in_test]
+    # A table's split follows its inferred groups, which another release may infer otherwise.
+    return model.samples(source)[pd.Index(source.ids.astype(str)).isin(Run.read(run).ids)]

@@ -18,7 +18,7 @@ from anodetect.model.calibrated import Model
 from anodetect.model.evaluation import Evaluation
 from anodetect.model.training import spec_of, train
 from anodetect.runs.folder import RunFolder
-from anodetect.runs.outputs import dispensable, write_calibration, write_evaluation
+from anodetect.runs.outputs import dispensable, write_calibration, write_columns, write_evaluation
 from anodetect.runs.run import Run
 from anodetect.runs.samples import write_samples
 
@@ -35,8 +35,9 @@ def _anchored(config: dict[str, Any], cwd: Path) -> dict[str, Any]:
 def _write(folder: Path, model: Model, evaluation: Evaluation, data: DataModule) -> None:
     """The model comes last: a folder with an intact one and metrics is complete."""
     write_calibration(folder, model, data.splits.calibration)
+    write_columns(folder, model.scorer.form)
     write_evaluation(folder, evaluation, data.source)
-    write_samples(folder, model.scorer, data.splits.test, evaluation, data.config)
+    write_samples(folder, model, data.splits.test, evaluation, data.config)
     if data.config["data"]["source"] == "toy":
         from anodetect.report.plane import save_plane_figure
 

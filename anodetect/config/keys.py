@@ -25,6 +25,8 @@ PASSED_TO_MEMBERS = (
     "limit_train_batches",
 )
 """The arguments of an ensemble's Trainer that those of its networks get."""
+TABLE_KEYS = ("columns", "exclude", "missing", "sheet", "id")
+"""Those of `data=table` that are options of `fit` too."""
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 ONE_DEVICE = (
     "would spread one run over several devices. Lightning then repeats samples to fill each one's share, which "
@@ -82,6 +84,14 @@ class Table(Own):
     normal: Name | None
     test_share: Fraction
     columns: Annotated[list[Name], Field(min_length=1)] | None
+    exclude: list[Name] | Name | None = None
+    missing: list[Name] | Name | None = None
+    sheet: Name | None = None
+    id: Name | None = None
+
+
+class Input(Schema):
+    sheet: Name | None
 
 
 class Logger(Schema):
@@ -162,6 +172,7 @@ class Evaluate(Command):
     alpha: Fraction | None
     run: Name | None
     input: Name | None
+    data: Input
 
 
 SOURCES: dict[str, type[Schema]] = dict.fromkeys(("mnist", "mnist_sample", "fashion_mnist", "cifar10"), PublicImages)

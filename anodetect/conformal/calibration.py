@@ -112,8 +112,12 @@ class Calibration:
         for name, _, _ in self._parts(strata, m, False):
             self.require_enough(guarantee, name)
 
+    def deciding_p_values(self, scores: np.ndarray, guarantee: Guarantee, strata: np.ndarray | None) -> np.ndarray:
+        """Those that decisions under this guarantee go by."""
+        return self.p_values(scores, strata, _thins(guarantee))
+
     def decide(self, scores: np.ndarray, guarantee: Guarantee, strata: np.ndarray | None = None) -> Decision:
-        p, cut = self.p_values(scores, strata, _thins(guarantee)), np.empty(len(scores))
+        p, cut = self.deciding_p_values(scores, guarantee, strata), np.empty(len(scores))
         self.require_usable(guarantee, strata, len(scores))
         sizes = []
         for _, rows, reference in self._parts(strata, len(scores), False):
@@ -132,7 +136,7 @@ class Calibration:
     def alarming(self, values: np.ndarray, guarantee: Guarantee, cut: float, stratum: str | None) -> np.ndarray:
         """Which values of a heat map would be flagged as the score of a sample with this cut and stratum."""
         strata = None if stratum is None else np.full(values.size, stratum)
-        return self.p_values(values.ravel(), strata, _thins(guarantee)).reshape(values.shape) <= cut
+        return self.deciding_p_values(values.ravel(), guarantee, strata).reshape(values.shape) <= cut
 
     def batch_p_value(
         self, scores: np.ndarray, strata: np.ndarray | None = None, groups: np.ndarray | None = None

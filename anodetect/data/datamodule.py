@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from anodetect.config.compose import configured
-from anodetect.config.keys import ONE_DEVICE, PRECISIONS, predicts_strata
+from anodetect.config.keys import ONE_DEVICE, PRECISIONS, TABLE_KEYS, predicts_strata
 from anodetect.conformal.calibration import require_one_each
 from anodetect.conformal.labels import as_labels
 from anodetect.conformal.sizes import Guarantee
@@ -21,6 +21,7 @@ from anodetect.data.inputs import annotate, open_source, source_of
 from anodetect.data.loaders import SampleSet, loader
 from anodetect.data.source import Form, Samples, Source
 from anodetect.data.splits import calibration_mask, hold_out, shuffled_groups, shuffled_in_runs
+from anodetect.data.tables.survey import Choices
 from anodetect.errors import AnodetectError, listed
 
 BATCH_SIZE = 64
@@ -66,13 +67,13 @@ class DataModule(LightningDataModule):
         groups: Any = None,
         strata: Any = None,
         predict_strata: bool = False,
-        columns: list[str] | None = None,
         **options: Any,
     ) -> "DataModule":
         """From whatever `anodetect.fit` takes, with its options and those of the constructor."""
+        chosen = Choices.of({key: options.pop(key, None) for key in TABLE_KEYS})
         self = cls(options.pop("data", "folder"), **options)
         data = self.config["data"]
-        self.source = source = source_of(normal, data["size"], [columns] if isinstance(columns, str) else columns)
+        self.source = source = source_of(normal, data["size"], chosen)
         for name, key, value in (("groups", "group", groups), ("strata", "stratum", strata)):
             if isinstance(value, str):
                 data[key] = value

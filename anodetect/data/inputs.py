@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
-from anodetect.conformal.labels import spell, spell_all
+from anodetect.conformal.labels import spell
 from anodetect.console import log
 from anodetect.data.contamination import spare_anomalies
 from anodetect.data.datasets import unpacked
@@ -22,7 +23,10 @@ from anodetect.data.settings import apply_setting
 from anodetect.data.source import UNKNOWN, Form, Source
 from anodetect.data.splits import hold_out
 from anodetect.data.tables.files import read_table
-from anodetect.data.tables.table import Table, column_name
+from anodetect.data.tables.form import TableForm
+from anodetect.data.tables.grid import Grid
+from anodetect.data.tables.survey import Choices
+from anodetect.data.tables.table import Table
 from anodetect.errors import AnodetectError, listed
 from anodetect.files import existing
 
@@ -31,19 +35,40 @@ def is_path(x: Any) -> bool:
     return isinstance(x, str | os.PathLike)
 
 
-def _in_memory(x: Any, name: str, photo_size: int = 0, columns: Any = None, form: Form | None = None) -> Source:
+def _as_frame(x: Any, is_to_score: bool) -> Any:
+    """A DataFrame, if x is any kind of table with names."""
+    if isinstance(x, pd.Series) and not is_to_score:
+        return x.to_frame()
+    if isinstance(x, dict | pd.Series):
+        return pd.DataFrame([x]) if np.ndim(next(iter(dict(x).values()), 0)) == 0 else pd.DataFrame(x)
+    if isinstance(x, list) and x and all(isinstance(row, dict) for row in x):
+        return pd.DataFrame(x)
+    if type(x).__name__ == "LazyFrame":
+        x = x.collect()
+    if hasattr(x, "__arrow_c_stream__") and hasattr(x, "columns") and not isinstance(x, pd.DataFrame):
+        return pa.table(x).to_pandas()  # from Polars, Arrow or DuckDB
+    return x
+
+
+def _table(name: str, x: pd.DataFrame | Grid, chosen: Choices | None) -> Table:
+    try:
+        grid = x if isinstance(x, Grid) else Grid.of(x)
+    except AnodetectError as error:
+        raise AnodetectError(f"{name}: {error}") from None
+    return Table(name, grid, chosen)
+
+
+def _in_memory(
+    x: Any, name: str, photo_size: int = 0, chosen: Choices | None = None, form: Form | None = None
+) -> Source:
     if isinstance(x, Dataset | DataLoader):
         x = unpacked(x)
     if isinstance(x, list | tuple) and x and all(is_path(i) or isinstance(i, Image.Image) for i in x):
         files = [existing(i) if is_path(i) else i for i in x]
         ids = [file.as_posix() if isinstance(file, Path) else f"image {i}" for i, file in enumerate(files)]
         return folder.ImageFiles(name, files, ids, photo_size)
-    if isinstance(x, pd.Series) and form is None:
-        x = x.to_frame()
-    if isinstance(x, dict | pd.Series):
-        x = pd.DataFrame([x]) if np.ndim(next(iter(dict(x).values()), 0)) == 0 else pd.DataFrame(x)
-    if isinstance(x, pd.DataFrame):
-        return Table(name, x, columns)
+    if isinstance(x := _as_frame(x, is_to_score=form is not None), pd.DataFrame | Grid):
+        return _table(name, x, chosen)
     if isinstance(x, torch.Tensor):
         x = x.detach().cpu().float() if x.dtype == torch.bfloat16 else x.detach().cpu()
     try:
@@ -53,11 +78,11 @@ def _in_memory(x: Any, name: str, photo_size: int = 0, columns: Any = None, form
             f"The samples of {name} differ in shape. Give one array, or a list of PIL images."
         ) from None
     if array.dtype.names:
-        return Table(name, pd.DataFrame(array), columns)
+        return _table(name, pd.DataFrame(array), chosen)
     if form is not None and _is_one_sample(array.shape, form):
         array = array[None]
     if array.ndim in (1, 2) and array.dtype.kind != "c":
-        return Table(name, pd.DataFrame(array), columns)
+        return _table(name, pd.DataFrame(array), chosen)
     if array.ndim not in (3, 4) or array.dtype.kind not in "biuf" or not len(array):
         raise AnodetectError(
             f"{name} is {type(x).__name__} of shape {array.shape}. Give rows (n, columns), images (n, height, width) "
@@ -75,31 +100,36 @@ def _is_one_sample(shape: tuple[int, ...], form: Any) -> bool:
 def _all_normal(source: Source) -> Source:
     source.is_anomaly[:] = 0
     if isinstance(source, Table):  # an empty row of a DataFrame keeps its number, but is no sample
-        source.is_anomaly[source.frame.isna().all(axis=1).to_numpy()] = UNKNOWN
+        source.is_anomaly[source.blank_rows()] = UNKNOWN
     return source
 
 
-def source_of(x: Any, photo_size: int, columns: Any = None) -> Source:
+def source_of(x: Any, photo_size: int, chosen: Choices) -> Source:
     """The user's normal samples."""
-    if is_path(x) and (path := existing(x)).is_dir():
-        return folder.training_folder(path, photo_size)
-    source = (
-        _in_memory(read_table(path), str(x), photo_size, columns)
-        if is_path(x)
-        else _in_memory(x, "The data", photo_size, columns)
-    )
-    return _all_normal(source)
+    if not is_path(x):
+        if chosen.sheet is not None:
+            raise AnodetectError("sheet= is for the path of a spreadsheet. Leave it out.")
+        source = _all_normal(_in_memory(x, "The data", photo_size, chosen))
+    elif (path := existing(x)).is_dir():
+        source = folder.training_folder(path, photo_size)
+    else:
+        source = _all_normal(_in_memory(read_table(path, chosen.sheet), str(x), photo_size, chosen))
+    if not isinstance(source, Table) and chosen != Choices():
+        raise AnodetectError(f"{source.name} holds images, so it takes no columns, exclude, missing or id.")
+    return source
 
 
-def source_to_score(x: Any, form: Form) -> Source:
+def source_to_score(x: Any, form: Form, sheet: Any = None) -> Source:
     """New samples, in the form that a model was fitted on."""
     source: Source
+    if sheet is not None and not (is_path(x) and isinstance(form, TableForm)):
+        raise AnodetectError("data.sheet is for the path of a spreadsheet. Leave it out.")
     if not is_path(x):
         source = _in_memory([x] if isinstance(x, Image.Image) else x, "The input", form=form)
     elif (path := existing(x)).is_dir() or path.suffix.lower() in folder.SUFFIXES:
         source = folder.input_images(path)
     else:
-        source = _in_memory(read_table(path), str(x), form=form)
+        source = _in_memory(read_table(path, sheet, form if isinstance(form, TableForm) else None), str(x), form=form)
     if isinstance(source, Table) != (form.kind == "table"):
         wanted = "a table: give rows" if form.kind == "table" else "images: give images"
         raise AnodetectError(f"{source.name} does not suit this model, which was fitted on {wanted}.")
@@ -156,8 +186,8 @@ def _label_rows(source: Source, label: Any, normal: Any) -> str:
 
 def label_if_present(source: Source, label: Any, normal: str | None) -> None:
     """New rows may come with the label column, wholly or partly filled, or without it."""
-    if label is not None and isinstance(source, Table) and column_name(label) in source.frame:
-        source.classes = spell_all(source.frame[column_name(label)])
+    if label is not None and isinstance(source, Table) and (name := source.grid.find(label)) is not None:
+        source.classes = source.grid.columns[name].spelled()
         source.is_anomaly = np.where(
             source.classes == "", UNKNOWN, pd.Series(source.classes).str.casefold() != normal
         ).astype(np.int8)
@@ -181,7 +211,9 @@ def open_source(config: dict[str, Any]) -> Source:
         case "folder":
             source = folder.training_folder(existing(data["path"]), data["size"])
         case "table":
-            source = _in_memory(read_table(existing(data["path"])), data["path"], columns=data["columns"])
+            source = _in_memory(
+                read_table(existing(data["path"]), data.get("sheet")), data["path"], chosen=Choices.of(data)
+            )
             if not isinstance(source, Table):
                 raise AnodetectError(f"{data['path']} holds images. Give it to anodetect.fit, or save them as files.")
             _all_normal(source)

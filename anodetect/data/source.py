@@ -68,6 +68,10 @@ class Source(ABC):
     def __len__(self) -> int:
         return len(self.ids)
 
+    def names_of(self, indices: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns that name these samples in results, `id` among them."""
+        return {"id": self.ids[indices]}
+
     @abstractmethod
     def learn_form(self, indices: np.ndarray) -> Form:
         """The form that suits these samples."""

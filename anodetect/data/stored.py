@@ -4,10 +4,12 @@ from typing import Any
 
 from anodetect.data.images.pixels import ImageForm
 from anodetect.data.source import Form
-from anodetect.data.tables.table import Column, TableForm
+from anodetect.data.tables.form import Column, TableForm
 
 
 def form_from(stored: Any) -> Form:
     if "columns" in stored:
-        return TableForm(**stored | {"columns": [Column(**column) for column in stored["columns"]]})
+        stored = dict(stored)
+        of_all = {"mark": stored.pop("decimal", ".")}  # format 1 has one mark for the whole table
+        return TableForm(**stored | {"columns": [Column(**of_all | column) for column in stored["columns"]]})
     return ImageForm(**stored)

@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
+from anodetect.conformal.sizes import Guarantee
 from anodetect.console import log
 from anodetect.errors import AnodetectError
 from anodetect.explorer.widgets import offer_csv, show, too_few
-from anodetect.report.gallery import Card, Gallery, columns_by_id, pictures_of
-from anodetect.runs.run import Run
+from anodetect.report.gallery import Card, Gallery, Reasons, pictures_of, reasons_by_id, titles
+from anodetect.runs.run import Run, by_count
 
 MOST_ROWS = 50
 Checkpoint = tuple[Path, int]
@@ -34,11 +35,11 @@ class Upload:
 class Scored:
     """The samples of an upload that could be scored. None of it depends on alpha."""
 
-    ids: list[str]
+    samples: Any
+    names: pd.DataFrame
     scores: np.ndarray
     strata: np.ndarray | None
     problems: list[str]
-    columns: dict[str, list[list[str]]] = field(default_factory=dict)
     pixels: np.ndarray | None = None
     explanation: np.ndarray | None = None
 
@@ -79,7 +80,7 @@ def _open(model: Any, upload: Upload) -> Any:
 @st.cache_resource(max_entries=24, show_spinner="Scoring")
 def _score(checkpoint: Checkpoint, upload: Upload) -> Scored:
     from anodetect.data.images.pixels import thumbnails
-    from anodetect.model.explaining import pictures, unusual_columns
+    from anodetect.model.explaining import pictures
 
     model, heard = _model(checkpoint), BufferingHandler(1000)
     heard.setLevel(logging.WARNING)
@@ -91,15 +92,13 @@ def _score(checkpoint: Checkpoint, upload: Upload) -> Scored:
     result = scorer.gather(samples, map(scorer, samples.batches("Scoring", strict=False)))
     samples = samples[readable := ~np.isnan(result.scores)]
     scored = Scored(
-        [str(id_) for id_ in samples.source.ids[samples.indices]],
+        samples,
+        pd.DataFrame(samples.source.names_of(samples.indices)),
         result.scores[readable],
         None if result.strata is None else result.strata[readable],
         [*(record.getMessage() for record in heard.buffer), *samples.source.errors.values()],
     )
-    if scorer.form.kind == "table":
-        rows = np.argsort(-scored.scores)[:MOST_ROWS]
-        scored.columns = columns_by_id(unusual_columns(scorer, samples[rows], scored.scores[rows]))
-    elif len(samples):
+    if scorer.form.kind != "table" and len(samples):
         image = next(samples.batches("Reading"))
         explained = pictures(scorer, image) if result.heat is None else result.heat
         scored.pixels = thumbnails(image)[0].numpy()
@@ -107,27 +106,36 @@ def _score(checkpoint: Checkpoint, upload: Upload) -> Scored:
     return scored
 
 
+def _reasons(model: Any, samples: Any, guarantee: Guarantee) -> list[Reasons | None]:
+    from anodetect.model.reasons import reasons
+
+    is_table = model.scorer.form.kind == "table"
+    found = reasons_by_id(reasons(model, samples, guarantee).rename(columns={"row": "id"})) if is_table else {}
+    return [found.get(str(index)) for index in samples.indices]
+
+
 def _show_result(run: Run, upload: Upload, alpha: float | None) -> list[str]:
     """Returns what the user should know besides."""
     model, scored = _model(checkpoint := _checkpoint(run)), _score(checkpoint, upload)
     guarantee, problems = run.guarantee if alpha is None else model.guarantee_for(alpha, None, None), scored.problems
-    if not scored.ids:
+    if not len(scored.scores):
         return problems
-    p, flagged = model.calibration.p_values(scored.scores, scored.strata), np.zeros(len(scored.ids), dtype=bool)
+    p, flagged = model.calibration.p_values(scored.scores, scored.strata), np.zeros(len(scored.scores), dtype=bool)
     fewest = min(model.calibration.sizes[name] for name in ({""} if scored.strata is None else set(scored.strata)))
     if caution := too_few(run.method, fewest, guarantee):
         problems = [caution, *problems]
     else:
         decision = model.calibration.decide(scored.scores, guarantee, scored.strata)
         p, flagged = decision.p_values, decision.flagged
-    cards = []
-    for i in np.argsort(-scored.scores)[:MOST_ROWS]:
+    cards, top = [], np.argsort(-scored.scores)[:MOST_ROWS]
+    shown = titles(by_count(scored.names.iloc[top]))
+    for i, title, why in zip(top, shown, _reasons(model, scored.samples[top], guarantee), strict=True):
         drawn = {} if scored.pixels is None else pictures_of(scored.pixels, scored.explanation, flagged[i])
-        cards.append(Card(scored.ids[i], p[i], flagged[i], pictures=drawn, columns=scored.columns.get(scored.ids[i])))
+        cards.append(Card(title, p[i], flagged[i], pictures=drawn, reasons=why))
     counted = f": flagged {flagged.sum()} of {len(p)} rows. The most anomalous" if len(p) > 1 else ""
     show("gallery", Gallery(run.method + counted, None, cards))
     if len(p) > 1:
-        offer_csv(pd.DataFrame({"id": scored.ids, "score": scored.scores, "p_value": p, "flagged": flagged}), run)
+        offer_csv(scored.names.assign(score=scored.scores, p_value=p, flagged=flagged), run)
     return problems
 
 

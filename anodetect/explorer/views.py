@@ -54,7 +54,7 @@ def alarms(chosen: Chosen) -> None:
         with st.container(border=True), reporting_errors():
             show("alarms", run, strata_table(run), galleries(run, CARDS if len(chosen.runs) > 1 else 3 * CARDS))
             if len(run.scores):
-                offer_csv(run.scores[["id", "class", "score", "p_value", "flagged"]], run)
+                offer_csv(run.scores.filter(["id", "class", "score", "p_value", "flagged", "name", "line"]), run)
 
 
 def accuracy(chosen: Chosen) -> None:

@@ -49,9 +49,9 @@ class Model(CalibratedScorer):
         self.scorer.to(device)
         return self
 
-    def open(self, x: Any, with_strata: bool = True) -> Source:
+    def open(self, x: Any, with_strata: bool = True, sheet: Any = None) -> Source:
         """New input as a source, with the strata that its columns or subfolders give."""
-        source = source_to_score(x, self.scorer.form)
+        source = source_to_score(x, self.scorer.form, sheet)
         if with_strata and self.keys["stratum"] is not None and self.scorer.classifier is None:
             source.strata = annotation(source, self.keys["stratum"], "data.stratum", feature=True)
         return source

@@ -36,6 +36,7 @@ class Evaluation:
     """Of all samples, if they are photos and few enough to keep: decoding one again can take as long as scoring it."""
     plain_scores: pd.DataFrame | None
     """The same rows under the paper's own score, if that is another one and some samples are labelled."""
+    guarantee: Guarantee
 
 
 class Evaluator:
@@ -95,7 +96,7 @@ class Evaluator:
         }
         marked = {} if heat is None else self._marked(samples, heat, decision, strata)
         kept = torch.cat(self.thumbnails) if self.thumbnails else None
-        return Evaluation(numbers, table, marked, assessment.heat, kept, plain_table)
+        return Evaluation(numbers, table, marked, assessment.heat, kept, plain_table, self.guarantee)
 
     def _decide(self, calibration: Calibration, scores: np.ndarray, strata: np.ndarray | None) -> Decision:
         return calibration.decide(scores, self.guarantee, strata) if len(scores) else Decision(scores, scores)
@@ -132,8 +133,9 @@ class Evaluator:
         source, indices = self.samples.source, self.samples.indices
         scored = np.flatnonzero(~np.isnan(assessment.scores))
         is_anomaly = pd.Series(source.is_anomaly[indices], dtype="Int8")
+        names = source.names_of(indices)
         columns = {
-            "id": source.ids[indices],
+            "id": names.pop("id"),
             "class": None if source.classes is None else source.classes[indices],
             "is_anomaly": is_anomaly.mask(is_anomaly == UNKNOWN),
             "score": pd.Series(scores, index=scored),
@@ -147,7 +149,7 @@ class Evaluator:
             columns["group"] = pd.Series(groups, index=scored, dtype=object)  # for the report's intervals
         if source.for_development is not None:
             columns["development"] = source.for_development[indices].astype(np.int8)
-        return pd.DataFrame(columns, index=np.arange(len(indices)))
+        return pd.DataFrame(columns | names, index=np.arange(len(indices)))
 
 
 def accuracy_of(samples: Samples, scores: np.ndarray, flagged: np.ndarray, groups: np.ndarray | None) -> dict[str, Any]:

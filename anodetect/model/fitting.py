@@ -38,6 +38,10 @@ def fit(
     strata: Any = None,
     predict_strata: bool = False,
     columns: list[str] | None = None,
+    exclude: list[str] | None = None,
+    missing: list[Any] | None = None,
+    sheet: str | None = None,
+    id: str | None = None,
     features: str | None = None,
     overrides: dict[str, Any] | None = None,
     config_dir: str | os.PathLike[str] | None = None,
@@ -55,11 +59,14 @@ def fit(
         strata: What to calibrate separately by: a value for each sample, a column, or "subfolder".
         predict_strata: Learn to predict the strata, which then need not be known at scoring time.
         columns: The columns of a table to use, in place of all but ids and timestamps.
+        exclude, missing, sheet, id: For a table, as the `data.` keys of these names.
         overrides: Any other config keys, such as `{"model.k": 5}` with `model="knn"`, or `{"trainer.max_epochs": 3}`.
         config_dir: A folder of further configs, as for `--config-dir`. It stays known to later calls.
     """
     add_config_dir(None if config_dir is None else os.fspath(config_dir))
     keys = {"seed": seed, "alpha": alpha, "confidence": confidence, "fdr": fdr} | (overrides or {})
+    of_table: dict[str, Any] = {"columns": columns, "exclude": exclude, "missing": missing, "sheet": sheet, "id": id}
+    of_table = {key: keys.pop(f"data.{key}", value) for key, value in of_table.items()}
     module, name = (None, model) if isinstance(model, str | None) else (model, "own")
     if module is not None:
         require_score(module)
@@ -76,9 +83,7 @@ def fit(
         )
     name = name or ("own" if "model._target_" in keys else None)
     config = configured(keys, model=name, features=features, data="folder", callbacks=callbacks)
-    data = DataModule.of(
-        normal, data=config, groups=groups, strata=strata, predict_strata=predict_strata, columns=columns
-    )
+    data = DataModule.of(normal, data=config, groups=groups, strata=strata, predict_strata=predict_strata, **of_table)
     if module is None:
         require_acting([idle_keys(config, [data.splits.form.kind])])
     with seeded(config["seed"], device := device_for(config["trainer"])):

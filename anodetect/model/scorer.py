@@ -38,20 +38,24 @@ class Scorer(LightningModule):
         samples.source.require_readable(samples.indices)
         return assessment
 
-    def gather(self, samples: Samples, batches: Iterable[dict[str, Tensor]]) -> "Assessment":
-        """Join the outputs of all batches. A sample without a finite score is noted among its source's errors."""
+    def assessment(self, samples: Samples, batches: Iterable[dict[str, Tensor]]) -> "Assessment":
+        """The outputs of all batches, joined."""
         source, parts = samples.source, list(batches) or [{"score": torch.zeros(0)}]
         outputs = {name: torch.cat([part[name] for part in parts]).numpy() for name in parts[0]}
-        scores = outputs["score"].astype(np.float64)
-        for index in samples.indices[~np.isfinite(scores)].tolist():
-            cause = "its score is not finite; check it for extreme values, or train again with a lower model.lr"
-            source.errors.setdefault(index, f"sample {source.ids[index]}: {cause}")
-        scores[np.isin(samples.indices, list(source.errors))] = np.nan
         strata = None if source.strata is None else source.strata[samples.indices]
         if self.classes and "class" in outputs:
             strata = np.array(self.classes["names"], dtype=object)[outputs["class"]]
         plain = outputs["plain"].astype(np.float64) if "plain" in outputs else None
-        return Assessment(scores, strata, outputs.get("heat"), plain)
+        return Assessment(outputs["score"].astype(np.float64), strata, outputs.get("heat"), plain)
+
+    def gather(self, samples: Samples, batches: Iterable[dict[str, Tensor]]) -> "Assessment":
+        """Like `assessment`. A sample without a finite score is noted among its source's errors."""
+        source, assessment = samples.source, self.assessment(samples, batches)
+        for index in samples.indices[~np.isfinite(assessment.scores)].tolist():
+            cause = "its score is not finite; check it for extreme values, or train again with a lower model.lr"
+            source.errors.setdefault(index, f"sample {source.ids[index]}: {cause}")
+        assessment.scores[np.isin(samples.indices, list(source.errors))] = np.nan
+        return assessment
 
 
 @dataclass(frozen=True)

@@ -13,17 +13,25 @@ from anodetect.runs.selection import FEWEST_ON_TOP, evenly, ranking
 FAINT = 0.3
 
 
+@dataclass
+class Reasons:
+    options: dict[str, list[list[str]]] = field(default_factory=dict)
+    """The alternative changes with which a table row passes: each column's name, its value, and the new one."""
+    remarks: list[list[str]] = field(default_factory=list)
+    """Other cells worth knowing of, in the same form."""
+
+
 @dataclass(frozen=True)
 class Card:
-    id: str
+    title: str
     p_value: float
     flagged: bool
     label: str = ""
     stratum: str = ""
     pictures: dict[str, str] = field(default_factory=dict)
     """Data URLs, by what they show."""
-    columns: list[list[str]] | None = None
-    """For a table row that was examined: each unusual column's name, its value, and a more normal one."""
+    reasons: Reasons | None = None
+    """For a table row that was examined."""
 
 
 @dataclass(frozen=True)
@@ -51,32 +59,47 @@ def _kept_pictures(samples: dict[str, np.ndarray], row: int, flagged: bool) -> d
     return pictures_of(samples["thumbnails"][place], explanation, flagged)
 
 
-def columns_by_id(unusual: pd.DataFrame) -> dict[str, list[list[str]]]:
+def reasons_by_id(unusual: pd.DataFrame) -> dict[str, Reasons]:
     """With long decimals cut short."""
-    columns: dict[str, list[list[str]]] = {}
-    for id_, name, value, expected in unusual.to_numpy().tolist():
-        value = re.sub(r"^(-?\d*[.,]0*\d{5})\d{4,}", r"\1", value)
-        columns.setdefault(str(id_), []).extend([[name, value, expected]] if name else [])
-    return columns
+    found: dict[str, Reasons] = {}
+    lines = unusual[["id", "column", "value", "expected", "option"]].astype("string").fillna("")
+    for id_, name, value, expected, option in lines.to_numpy().tolist():
+        own, value = found.setdefault(id_, Reasons()), re.sub(r"^(-?\d*[.,]0*\d{5})\d{4,}", r"\1", value)
+        if name:
+            (own.options.setdefault(option, []) if option else own.remarks).append([name, value, expected])
+    return found
+
+
+def titles(rows: pd.DataFrame) -> list[str]:
+    """A table row goes by its own name and its line, as far as it has those."""
+    names = rows["name" if "name" in rows else "id"].astype(str).tolist()
+    if "line" not in rows:
+        return names
+    if "name" not in rows:
+        return [f"line {line}" for line in rows["line"]]
+    return [f"{name} (line {line})" for name, line in zip(names, rows["line"], strict=True)]
 
 
 def galleries(run: Run, most: int) -> list[Gallery]:
-    """Up to `most` samples each, from those that the run kept pictures or columns of, if there are any such."""
+    """Up to `most` samples each, from those that the run kept pictures or reasons of, if there are any such."""
     if not len(scores := run.scores):
         return []
     p, flagged, labels = (scores[name].to_numpy() for name in ("p_value", "flagged", "is_anomaly"))
-    columns = {} if run.unusual is None else columns_by_id(run.unusual)
+    reasons = {} if run.unusual is None else reasons_by_id(run.unusual)
     kept, order = scores.index.isin(run.samples.get("thumbnail_rows", [])), ranking(scores)
-    if columns:
-        kept = kept | scores["id"].isin(list(columns)).to_numpy()
+    if reasons:
+        kept = kept | scores["id"].isin(list(reasons)).to_numpy()
 
     def cards(rows: np.ndarray) -> list[Card]:
-        texts = (
-            scores[name].array[rows] if name in scores else [""] * len(rows) for name in ("id", "class", "stratum")
-        )
+        own = scores.iloc[rows]
+        labels, strata = (own.get(name, [""] * len(own)) for name in ("class", "stratum"))
         return [
-            Card(id_, p[i], flagged[i], label, stratum, _kept_pictures(run.samples, row, flagged[i]), columns.get(id_))
-            for i, row, id_, label, stratum in zip(rows, scores.index[rows], *texts, strict=True)
+            Card(
+                title, p[i], flagged[i], label, stratum, _kept_pictures(run.samples, row, flagged[i]), reasons.get(id_)
+            )
+            for i, row, id_, title, label, stratum in zip(
+                rows, own.index, own["id"], titles(own), labels, strata, strict=True
+            )
         ]
 
     def some_of(title: str, rows: np.ndarray) -> Gallery:
@@ -99,4 +122,4 @@ def galleries(run: Run, most: int) -> list[Gallery]:
 
 def flagged_ids(run: Run, most: int) -> list[str]:
     """Most anomalous first."""
-    return run.scores["id"].iloc[ranking(run.scores)[: min(most, run.metrics["n_flagged"])]].tolist()
+    return titles(run.scores.iloc[ranking(run.scores)[: min(most, run.metrics["n_flagged"])]])

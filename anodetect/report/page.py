@@ -57,6 +57,7 @@ def _view(run: Run, alone: bool) -> View:
         study.figures if study else [],
         flagged_ids(run, MOST_LISTED) if alone else [],
     )
+    _ = run.columns  # so that a damaged file is named, like the others
     del run.samples  # the thumbnails of photos take megabytes a run
     return view
 

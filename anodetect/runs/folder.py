@@ -24,7 +24,7 @@ FORMAT = 1
 ADVICE = "Nothing was changed; choose another out."
 RESULTS = (
     *("model.ckpt", "metrics.json", "scores.csv", "plain_scores.csv", "calibration.csv"),
-    *("samples.npz", "unusual.csv", "heatmaps", "figure.png", "logs/metrics.csv"),
+    *("samples.npz", "unusual.csv", "columns.csv", "heatmaps", "figure.png", "logs/metrics.csv"),
 )
 OF_SWEEPS = {
     "summary.csv": "model,data,setting,digit,seed,",
@@ -50,7 +50,7 @@ ABSENT_BEFORE_0_3 = {
     "ckpt_path": None,
     "objective": "auroc",
 }
-UNSET_BEFORE_0_3 = ("data.contamination",)
+UNSET_BEFORE_0_3 = ("data.contamination", "data.exclude", "data.missing", "data.sheet", "data.id")
 
 
 @cache

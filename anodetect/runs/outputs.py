@@ -10,7 +10,8 @@ import pandas as pd
 from anodetect.console import log, progress
 from anodetect.data.images.folder import ImageFiles
 from anodetect.data.images.pixels import thumbnails
-from anodetect.data.source import Samples, Source
+from anodetect.data.source import Form, Samples, Source
+from anodetect.data.tables.form import TableForm
 from anodetect.errors import one_line
 from anodetect.files import atomic, write_csv
 from anodetect.model.calibrated import Model
@@ -31,9 +32,15 @@ def dispensable(what: str) -> Iterator[None]:
 
 def write_calibration(folder: Path, model: Model, samples: Samples) -> None:
     calibration = model.calibration
-    columns = {"id": samples.source.ids[samples.indices], "score": calibration.scores}
-    known = {"group": calibration.groups, "stratum": calibration.strata}
+    names = samples.source.names_of(samples.indices)
+    columns = {"id": names.pop("id"), "score": calibration.scores}
+    known = {"group": calibration.groups, "stratum": calibration.strata} | names
     write_csv(folder / "calibration.csv", pd.DataFrame(columns | {k: v for k, v in known.items() if v is not None}))
+
+
+def write_columns(folder: Path, form: Form) -> None:
+    if isinstance(form, TableForm):
+        write_csv(folder / "columns.csv", form.uses())
 
 
 def write_evaluation(folder: Path, evaluation: Evaluation, source: Source) -> None:

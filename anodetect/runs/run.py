@@ -29,6 +29,11 @@ def _reading(file: Path) -> Iterator[Path]:
         ) from None
 
 
+def by_count(rows: pd.DataFrame) -> pd.DataFrame:
+    """With the count of a table's rows as `id`, since the user's own ids may repeat. Those are the `name`."""
+    return rows.rename(columns={"id": "name", "row": "id"}) if "row" in rows else rows
+
+
 def _score_kind_of(model: dict[str, Any]) -> str | None:
     """For the runs whose metrics.json does not say."""
     if "score" not in model:
@@ -92,8 +97,8 @@ class Run:
     @cached_property
     def _rows(self) -> pd.DataFrame:
         with _reading(self.path / self.scores_file) as file:
-            numbers = ["is_anomaly", "score", "p_value", "flagged"]
-            rows = read_csv(file, numbers, ["id", "class", "error", "stratum", "group"])
+            texts = ["id", "class", "error", "stratum", "group", "development", "row", "name", "line"]
+            rows = by_count(read_csv(file, ["is_anomaly", "score", "p_value", "flagged"], texts))
             if not {"id", "class", "error"} <= set(rows):
                 raise ValueError
             found = len(rows), rows["score"].isna().sum(), rows["flagged"].sum()
@@ -107,11 +112,18 @@ class Run:
         scored = self._rows.dropna(subset="score") if self.metrics["n_unscored"] else self._rows
         return scored.assign(flagged=scored["flagged"] == 1)
 
+    @property
+    def ids(self) -> pd.Series:
+        """Of all samples, scored or not."""
+        return self._rows["id"]
+
     @cached_property
     def errors(self) -> list[str]:
-        """Those of a table name a line of its file, which is not the row's id."""
-        rows = self._rows[self._rows["score"].isna()][["id", "error"]].to_numpy() if self.metrics["n_unscored"] else []
-        return [f"id {id_}, {error}" if id_.isdecimal() else error for id_, error in rows]
+        """Each names its file or line already."""
+        if not self.metrics["n_unscored"]:
+            return []
+        rows = self._rows[self._rows["score"].isna()]
+        return (rows["name"] + ", " + rows["error"] if "name" in rows else rows["error"]).tolist()
 
     @property
     def damage(self) -> str | None:
@@ -139,7 +151,16 @@ class Run:
         if not (self.path / "unusual.csv").exists():
             return None
         with _reading(self.path / "unusual.csv") as file:
-            return read_csv(file, [], ["id", "column", "value", "expected"])[["id", "column", "value", "expected"]]
+            rows = by_count(read_csv(file, [], ["id", "row", "column", "value", "expected", "option"]))
+            return rows[["id", "column", "value", "expected"]].assign(option=rows.get("option", ""))
+
+    @cached_property
+    def columns(self) -> pd.DataFrame | None:
+        """What training made of each column of a table."""
+        if not (self.path / "columns.csv").exists():
+            return None
+        with _reading(self.path / "columns.csv") as file:
+            return read_csv(file, [], ["column", "use", "note"])[["column", "use", "note"]]
 
     @cached_property
     def calibration(self) -> pd.DataFrame:
@@ -216,7 +237,7 @@ class Run:
             rows["is_anomaly"].to_numpy(),
             rows["class"] if self.metrics["rejection_rate"] else None,
             pd.factorize(rows["group"])[0] if "group" in rows else np.arange(len(rows)),
-            rows["development"].to_numpy() == 0 if "development" in rows else None,
+            rows["development"].to_numpy() == "0" if "development" in rows else None,
         )
         is_known = changed["false_anomaly_rate"] is not None
         run = copy.copy(self)

@@ -7,12 +7,15 @@ import numpy as np
 import pandas as pd
 import torch
 
+from anodetect.conformal.sizes import Guarantee
 from anodetect.data.images.pixels import thumbnails, to_unit
 from anodetect.data.source import Samples
-from anodetect.data.tables.table import TableForm
+from anodetect.data.tables.form import TableForm
 from anodetect.files import atomic, write_csv
+from anodetect.model.calibrated import Model
 from anodetect.model.evaluation import Evaluation
-from anodetect.model.explaining import having, pictures, unusual_columns
+from anodetect.model.explaining import having, pictures
+from anodetect.model.reasons import NEARLY_FLAGGED, reasons
 from anodetect.model.scorer import Scorer
 from anodetect.runs.embedding import tsne
 from anodetect.runs.folder import is_evaluation
@@ -20,8 +23,6 @@ from anodetect.runs.outputs import dispensable
 from anodetect.runs.selection import evenly, ranking, telling_rows
 
 EMBEDDED = 2000
-NEARLY_FLAGGED = 0.2
-"""Kept rows are examined up to this p-value, for when the explorer raises alpha."""
 
 
 def _pictures(scorer: Scorer, samples: Samples, evaluation: Evaluation, rows: np.ndarray) -> dict[str, Any]:
@@ -56,25 +57,32 @@ def _residuals(scorer: Scorer, samples: Samples, rows: np.ndarray, embedded: np.
         "explanations": explain(detector.encode(samples.source.batch(samples.indices[rows]).to(samples.device))).cpu()
     }
     if len(embedded) and len(form.columns) == form.shape[0] == 2:
-        x, medians = samples.source.batch(samples.indices[embedded]), torch.tensor([c.median for c in form.columns])
+        x = samples.source.batch(samples.indices[embedded])
         restored = detector.scaler.inverse((z := detector.encode(x)) - explain(z))
-        arrays |= {"points": x.cpu() + medians, "reconstructed_points": restored.cpu() + medians}
+        arrays |= {"points": form.as_given(x.cpu()), "reconstructed_points": form.as_given(restored.cpu())}
     return arrays
 
 
 def _to_examine(scores: pd.DataFrame, kept: np.ndarray, all_flagged: bool) -> pd.DataFrame:
+    """Kept rows that are nearly flagged too, for when the explorer raises alpha."""
     flagged, is_kept = scores["flagged"].astype(bool), scores.index.isin(kept)
     chosen = scores[(flagged & (is_kept | all_flagged)) | (is_kept & (scores["p_value"] <= NEARLY_FLAGGED))]
     return chosen.iloc[ranking(chosen)]
 
 
+def _unusual(model: Model, samples: Samples, examined: pd.DataFrame, guarantee: Guarantee) -> pd.DataFrame:
+    rows = samples[examined.index.to_numpy()]
+    found = reasons(model, rows, guarantee)
+    about = examined.set_axis(rows.indices).loc[found.pop("row")].reset_index(drop=True)
+    first = ["id", "column", "value", "expected", "p_value", "flagged", "option", "p_value_after"]
+    return about.join(found)[[*first, *about.columns.intersection(["row", "name", "line"])]]
+
+
 @dispensable("pictures and reasons for its samples")
 @torch.no_grad()
-def write_samples(
-    folder: Path, scorer: Scorer, samples: Samples, evaluation: Evaluation, config: dict[str, Any]
-) -> None:
+def write_samples(folder: Path, model: Model, samples: Samples, evaluation: Evaluation, config: dict[str, Any]) -> None:
     """samples.npz, whose rows refer to scores.csv, and for a table unusual.csv. An evaluation keeps no embeddings."""
-    scores = evaluation.scores.dropna(subset="score")
+    scorer, scores = model.scorer, evaluation.scores.dropna(subset="score")
     rows = telling_rows(scores)
     embedded = rows[:0] if is_evaluation(config) else evenly(scores.index.to_numpy(), EMBEDDED)
     arrays: dict[str, Any] = {"thumbnail_rows": rows, "embedding_rows": embedded}
@@ -86,7 +94,6 @@ def write_samples(
     elif len(rows):
         arrays |= _residuals(scorer, samples, rows, embedded)
         examined = _to_examine(scores, rows, all_flagged=is_evaluation(config) and config["report"])
-        unusual = unusual_columns(scorer, samples[examined.index.to_numpy()], examined["score"].to_numpy())
-        write_csv(folder / "unusual.csv", unusual.merge(examined[["id", "p_value", "flagged"]], "left", "id"))
+        write_csv(folder / "unusual.csv", _unusual(model, samples, examined, evaluation.guarantee))
     with atomic(folder / "samples.npz") as temporary:
         np.savez(temporary, allow_pickle=False, **{k: np.asarray(v) for k, v in arrays.items() if v is not None})

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from anodetect.data.images.arrays import ImageArray
 from anodetect.data.public.download import TORCHVISION, goldstein_file, torchvision_files
+from anodetect.data.tables.grid import Grid
+from anodetect.data.tables.survey import Choices
 from anodetect.data.tables.table import Table
 from anodetect.errors import AnodetectError, one_line
 from anodetect.files import data_dir
@@ -64,8 +66,8 @@ class PublicTable(Table):
     """A benchmark of which every column is a feature and every row counts, as in the poster."""
 
     def __init__(self, name: str, values: np.ndarray, is_anomaly: np.ndarray) -> None:
-        frame = pd.DataFrame(values).rename(columns=str)
-        super().__init__(name, frame, columns=list(frame))
+        grid = Grid.of(pd.DataFrame(values))
+        super().__init__(name, grid, Choices(columns=list(grid.columns), missing=[]))
         self.is_anomaly = is_anomaly.astype(np.int8)
         self.classes = np.array(["inlier", "outlier"], dtype=object)[self.is_anomaly]
 

@@ -1,183 +1,235 @@
-"""Table files as DataFrames whose index is the line of the file."""
+"""Table files as grids of cells, each row with its line of the file."""
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Sequence
-from itertools import islice
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.csv
+import pyarrow.compute as pc
 import pyarrow.parquet
 
 from anodetect.console import log
-from anodetect.data.tables.cells import EMPTY
-from anodetect.errors import AnodetectError, listed, one_line
+from anodetect.data.tables.form import TableForm
+from anodetect.data.tables.grid import Cells, Grid, folded, require_width
+from anodetect.data.tables.layout import NUMBER, footer_of, layout_of
+from anodetect.errors import AnodetectError, choices, listed, one_line
 
-MOST_COLUMNS = 4096
-LINE = "line of the file"
-HEAD = 100
+HEAD, HEAD_CHARACTERS = 100, 30_000
+CELLS_AT_ONCE = 200_000
 TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat")
 SHEET_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (*TEXT_SUFFIXES, *SHEET_SUFFIXES, ".parquet", ".pq", ".npy")
-NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d+)?")
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+Records = Iterator[tuple[int, list[Any]]]
+"""The rows that are not empty, each after its line."""
 
 
-def require_width(width: int) -> None:
-    if width > MOST_COLUMNS:
-        raise AnodetectError(f"{width:,} columns are over the limit of {MOST_COLUMNS:,}; keep only those that matter.")
-
-
-def read_table(path: Path) -> pd.DataFrame | np.ndarray:
-    """A .npy file gives its array, which may hold images."""
+def read_table(path: Path, sheet: Any = None, form: TableForm | None = None) -> Grid | np.ndarray:
+    """To train on, or to score with a model of this `form`. A .npy file gives its array, which may hold images."""
     suffix = path.suffix.lower()
     try:
         if path.is_dir() or suffix not in SUFFIXES:
             raise AnodetectError(f"not a table file ({', '.join(SUFFIXES)}). For images, use data=folder.")
+        if sheet is not None and suffix not in SHEET_SUFFIXES:
+            raise AnodetectError("it has no sheets. Leave data.sheet out.")
         if suffix == ".npy":
             return np.load(path, allow_pickle=False)
         if suffix in (".parquet", ".pq"):
             require_width(len(pyarrow.parquet.read_schema(path)))
-            return pd.read_parquet(path)
-        return _read_sheet(path) if suffix in SHEET_SUFFIXES else _read_text(path)
+            return Grid.of(pd.read_parquet(path))
+        grid = _read_sheet(path, sheet, form) if suffix in SHEET_SUFFIXES else _read_text(path, form)
+        return _to_train_on(grid) if form is None else _to_score(grid)
     except AnodetectError as error:
         raise AnodetectError(f"{path}: {error}") from None
+    except UnicodeError:
+        raise AnodetectError(f"{path} is in no encoding that is read. Save it as 'CSV UTF-8' or as xlsx.") from None
     except Exception as error:  # each format's library has its own
-        if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            raise AnodetectError(f"{path} is not in the UTF-8 encoding. Save it as 'CSV UTF-8' or as xlsx.") from None
         raise AnodetectError(f"{path} cannot be read as {suffix} ({one_line(error)}). Save it again.") from None
 
 
-def _filled(row: Sequence[Any]) -> list[str]:
-    return [str(cell).strip() for cell in row if not pd.isna(cell) and str(cell).strip()]
+def _to_train_on(grid: Grid) -> Grid:
+    if footer := footer_of(grid, is_to_score=False):
+        first = min(footer)
+        rest = ", nor is any below it" * (first + 1 < grid.length)
+        log.warning(f"{grid.where(first).capitalize()} is not learned from{rest}: {footer[first]}.")
+        grid = grid.take(np.arange(first))
+    for row, fault in grid.faults.items():
+        raise AnodetectError(f"{grid.where(row)} {fault}.")
+    return grid
 
 
-def _first_row(head: Sequence[Sequence[Any]]) -> int:
-    """Where the table starts. Titles and notes above it fill few cells."""
-    counts = [len(_filled(row)) for row in head]
-    if not any(counts):
-        raise AnodetectError("it holds no table.")
-    widest = max(counts)
-    # An index column has no name, so a header may be one cell short.
-    return next(
-        i
-        for i, (count, row) in enumerate(zip(counts, head, strict=True))
-        if count == widest or count > max(2, widest // 2) or (count == widest - 1 and count and not _filled(row[:1]))
-    )
+def _to_score(grid: Grid) -> Grid:
+    """No row is dropped: one that is no sample gets an error."""
+    footer = {row: f"is no sample: {what}; remove it" for row, what in footer_of(grid, is_to_score=True).items()}
+    return replace(grid, faults=grid.faults | footer)
 
 
-def _is_header(row: Sequence[Any], below: Sequence[Sequence[Any]]) -> bool:
-    """Whether a row names the columns: it has words where numbers follow, no numbers, or numbers that count up."""
-    numeric = [bool(NUMBER.fullmatch(str(cell).strip())) for cell in row]
-    if not any(numeric):
-        return True
-    for cell, is_number, *cells in zip(row, numeric, *below, strict=False):
-        if _filled([cell]) and not is_number and cells and all(NUMBER.fullmatch(c) for c in _filled(cells) or [""]):
-            return True
-
-    def counts_up(cells: Sequence[Any]) -> bool:
-        """As 0, 1, 2 do, or the wavelengths of a spectrum."""
-        values = pd.to_numeric(pd.Series(_filled(cells), dtype=str).str.replace(",", "."), errors="coerce").dropna()
-        steps = np.diff(values)
-        even = len(values) > 1 and np.ptp(steps) < 1e-9 and (values.iloc[0] == 0 or len(values) > 3)
-        return (even or len(values) > 9) and bool((steps > 0).all() or (steps < 0).all())
-
-    return counts_up(row) and not any(map(counts_up, below[:10]))
+def _as_text(row: list[Any]) -> list[str]:
+    return [str(cell).strip() for cell in row]
 
 
-def _is_units(row: Sequence[Any], below: Sequence[Sequence[Any]]) -> bool:
-    """Whether the row under the header has a word or a dash, such as kg, above every column of numbers.
-
-    A row of nothing but longer words is more likely a faulty reading, which must not vanish.
-    """
-    above_numbers = [
-        "".join(_filled([cell]))
-        for cell, *cells in zip(row, *below, strict=True)
-        if all(NUMBER.fullmatch(text) for text in _filled(cells) or [""])
-    ]
-    words = [text for text in above_numbers if text == "-" or not (text.lower() in EMPTY or NUMBER.fullmatch(text))]
-    return len(words) == len(above_numbers) > 1 and not all(re.fullmatch(r"#.*|[A-Za-z ]{3,}", word) for word in words)
-
-
-def _named(cells: pd.DataFrame) -> pd.DataFrame:
-    """Take the names from the first row, unless it is data. Drop empty rows and nameless empty columns."""
-    first, *below = cells.head(HEAD).to_numpy().tolist()
-    has_units = len(below) > 1 and _is_units(below[0], below[1:])
-    if has_units or _is_header(first, [row for row in below if _filled(row)]):
-        names, cells = ["".join(_filled([cell])) for cell in first], cells.iloc[1 + has_units :]
-        if has_units:
-            log.warning(f"Line {cells.index[0] - 1} is taken for a row of units, and skipped.")
-    else:
+def _grid(records: Records, form: TableForm | None, separator: str, columns_of: Callable[..., list[Cells]]) -> Grid:
+    head = list(islice(records, HEAD))
+    layout = layout_of([_as_text(row) for _, row in head], form)
+    require_width(width := len(layout.names))
+    if layout.has_units:
+        log.info(f"Line {head[layout.start - 1][0]} is a row of units.")
+    if not any(layout.names):
         log.info("The table's first row is data, so its columns are known by position.")
-        names = [""] * len(first)
-    cells = cells.dropna(how="all")
-    kept = [i for i, name in enumerate(names) if name or cells.iloc[:, i].notna().any()]
-    header = any(names)
-    names = [names[i] or (f"Unnamed: {i}" if header else str(position)) for position, i in enumerate(kept)]
-    return cells.iloc[:, kept].set_axis(names, axis=1).rename_axis(LINE)
+    lines: list[int] = []
+    faults = {}
+
+    def rows() -> Iterator[list[Any]]:
+        for line, row in chain(head[layout.start :], records):
+            if len(row) != width:
+                if separator and (len(row) < width or "".join(row[width:]).strip()):
+                    faults[len(lines)] = (
+                        f"has {len(row)} cells separated by {separator!r}, but the table has {width} columns; complete "
+                        "the row, and quote any cell that contains the separator"
+                    )
+                row = [*row, *[""] * width][:width]
+            lines.append(line)
+            yield row
+
+    columns = columns_of(rows(), width)
+    kept = [
+        i for i, name in enumerate(layout.names) if name or columns[i][np.arange(len(lines))[:1000]].spelled().any()
+    ]
+    names = [layout.names[i] or (f"Unnamed: {i}" if any(layout.names) else place) for place, i in enumerate(kept)]
+    facts = {"lines": np.array(lines, dtype=int), "faults": faults, "separator": separator}
+    return Grid.named(names, [columns[i] for i in kept], len(lines), has_units=layout.has_units, **facts)
 
 
-def _read_sheet(path: Path) -> pd.DataFrame:
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, engine="calamine", na_filter=False)
-    sheets = {name: cells.mask(cells == "") for name, cells in sheets.items()}
-    tables = [name for name, cells in sheets.items() if len(cells) >= max(map(len, sheets.values())) / 10]
-    if len(tables) > 1:
-        raise AnodetectError(f"the sheets {listed(tables)} could each be the table. Save one in a file of its own.")
-    cells = sheets[tables[0]]
-    require_width(cells.shape[1])
-    cells.index += 1
-    return _named(cells.iloc[_first_row(cells.head(HEAD).to_numpy().tolist()) :])
+# Text files.
 
 
-def _read_text(path: Path) -> pd.DataFrame:
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = list(islice(file, HEAD))
-    if any("\0" in line for line in lines):
-        raise UnicodeError
+def _separator(head: str) -> str:
+    """Spaces separate only numbers, since names and times have spaces in them."""
+    import clevercsv
 
-    def regularity(separator: str) -> int:
-        widths = Counter(len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1)
-        return max(widths.values(), default=0)
-
-    separator = max(";\t|,", key=regularity)  # the comma comes last, as it may be a decimal comma
-    head = list(csv.reader(lines, delimiter=separator))
-    start = _first_row(head)
-    width = len(head[start])
-    require_width(width)
-    if start and width == 2 and separator == "," and all(NUMBER.fullmatch(line.strip()) for line in lines[start:]):
+    dialect = clevercsv.Detector().detect(head, delimiters=[";", "\t", "|", ","], method="consistency")
+    name, *values = head.strip().splitlines() or [""]
+    if "," not in name and "," in head and all(re.fullmatch(r"-?\d+(,\d+)?", value.strip()) for value in values):
         raise AnodetectError("one name stands above values with commas. Save them with decimal points.")
-    ragged: list[Any] = []
+    if dialect is not None and dialect.delimiter:
+        return str(dialect.delimiter)
+    words = head.strip().rpartition("\n")[2].split()
+    return " " if sum(bool(NUMBER.fullmatch(word)) for word in words) > 1 else ","
 
-    def skip(row: Any) -> str:
-        ragged.append(row)
-        return "error" if row.text.strip(f" {separator}\x1a") else "skip"
 
-    names = [str(i) for i in range(width)]
+def _text_records(lines: Iterator[str], separator: str) -> Records:
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), 1
+    advice = 'Close or remove it; a quote inside a quoted cell is written "".'
     try:
-        table = pyarrow.csv.read_csv(
-            path,
-            pyarrow.csv.ReadOptions(skip_rows=start, column_names=names, use_threads=False, block_size=2**24),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=skip
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=["", " "], strings_can_be_null=True
-            ),
-        )
-    except pa.ArrowInvalid:
-        if not ragged or not ragged[-1].text.strip(f" {separator}\x1a"):
-            raise
-        row = ragged[-1]
-        raise AnodetectError(
-            f"line {row.number} has {row.actual_columns} cells separated by {separator!r}, but line {start + 1} has "
-            f"{width}. Remove titles, notes and totals, and quote cells that contain the separator."
-        ) from None
-    cells = table.to_pandas()
-    cells.index = np.setdiff1d(np.arange(len(cells) + len(ragged)) + start + 1, [row.number for row in ragged])
-    frame = _named(cells)
-    frame.attrs["separator"] = separator
-    return frame
+        for row in reader:
+            if reader.line_num > line and _swallowed_a_row(row, separator):
+                raise AnodetectError(f"a quote on line {line} makes one cell of the next rows. {advice}")
+            if any(row) and "".join(row).strip(" \t\x1a"):
+                yield line, row
+            line = reader.line_num + 1
+    except csv.Error:
+        raise AnodetectError(f"a quote on line {line} is not closed at the end of its cell. {advice}") from None
+
+
+def _swallowed_a_row(row: list[str], separator: str) -> bool:
+    """A cell may have several lines. But one with a number for every other column is a row between two stray quotes."""
+    inner = (line.split(separator) for cell in row for line in cell.splitlines()[1:])
+    return any(len(cells) == len(row) > 1 and any(map(NUMBER.fullmatch, cells)) for cells in inner)
+
+
+def _text_columns(rows: Iterator[list[str]], width: int) -> list[Cells]:
+    """A block of rows at a time goes into Arrow's memory, which is a tenth of Python's."""
+    parts: list[list[pa.Array]] = [[] for _ in range(width)]
+    while flat := list(chain.from_iterable(islice(rows, max(256, CELLS_AT_ONCE // width)))):
+        length, block = len(flat) // width, pa.array(flat, pa.string())
+        block = pc.if_else(pc.equal(block, ""), None, block).take(np.arange(len(flat)).reshape(-1, width).T.ravel())
+        for i, part in enumerate(parts):
+            part.append(block.slice(i * length, length))
+    return [Cells(text=pa.chunked_array(part, pa.string())) for part in parts]
+
+
+def _read_text(path: Path, form: TableForm | None) -> Grid:
+    import charset_normalizer
+
+    if (match := charset_normalizer.from_path(path, cp_isolation=ENCODINGS, threshold=1.0).best()) is None:
+        raise UnicodeError
+    encoding = "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+    del match  # which holds the whole file
+    with path.open(encoding=encoding) as file:
+        if "\0" in (head := "".join(file.readlines(HEAD_CHARACTERS)[:HEAD])):
+            raise UnicodeError
+        file.seek(0)
+        separator = _separator(head)
+        return _grid(_text_records(file, separator), form, separator, _text_columns)
+
+
+# Spreadsheets.
+
+
+def _sheet_records(rows: list[list[Any]]) -> Records:
+    return ((line, row) for line, row in enumerate(rows, 1) if any(cell != "" for cell in row))
+
+
+def _sheet_columns(rows: Iterator[list[Any]], width: int) -> list[Cells]:
+    return [Cells.of_objects(column) for column in list(zip(*rows, strict=True)) or [()] * width]
+
+
+def _holds_table(head: list[list[Any]], form: TableForm | None) -> bool:
+    """A sheet of notes has no row of several cells with a number, or not the model's columns."""
+    if form is not None and form.has_names:
+        wanted = {folded(column.name) for column in form.columns}
+        return any(wanted <= set(map(folded, _as_text(row))) for row in head)
+    return sum(sum(cell != "" for cell in row) > 1 for row in head) > 1
+
+
+def _only_sheet(book: Any, form: TableForm | None) -> str:
+    from python_calamine import SheetTypeEnum, SheetVisibleEnum
+
+    shown = [
+        s.name
+        for s in book.sheets_metadata
+        if (s.visible, s.typ) == (SheetVisibleEnum.Visible, SheetTypeEnum.WorkSheet)
+    ]
+    if len(shown) > 1:
+        heads = {name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=HEAD) for name in shown}
+        shown = [name for name in shown if _holds_table(heads[name], form)] or [name for name in shown if heads[name]]
+    if len(shown) > 1:
+        raise AnodetectError(f"the sheets {listed(shown)} could each be the table. Name one with data.sheet.")
+    if not shown:
+        raise AnodetectError("it holds no table.")
+    return str(shown[0])
+
+
+def _error_cells(path: Path, sheet: str) -> Iterator[tuple[int, int, str]]:
+    """Such as #DIV/0!, which calamine gives as empty. openpyxl is far slower, so it reads only files with any."""
+    if path.suffix.lower() not in (".xlsx", ".xlsm"):
+        return
+    with zipfile.ZipFile(path) as archive:
+        if not any(b' t="e"' in archive.read(name) for name in archive.namelist() if "worksheets/" in name):
+            return
+    import openpyxl
+
+    with path.open("rb") as file:
+        for row in openpyxl.load_workbook(file, read_only=True, data_only=True)[sheet].iter_rows():
+            yield from ((cell.row - 1, cell.column - 1, cell.value) for cell in row if cell.data_type == "e")
+
+
+def _read_sheet(path: Path, sheet: Any, form: TableForm | None) -> Grid:
+    from python_calamine import CalamineWorkbook
+
+    with path.open("rb") as file:
+        book = CalamineWorkbook.from_filelike(file)
+    if (sheet := _only_sheet(book, form) if sheet is None else str(sheet)) not in book.sheet_names:
+        raise AnodetectError(f"it has no sheet {sheet!r} for data.sheet. {choices(sheet, book.sheet_names)}")
+    require_width((cells := book.get_sheet_by_name(sheet, load_merged_cells=False)).width)
+    rows = cells.to_python(skip_empty_area=False)
+    for row, column, error in _error_cells(path, sheet):
+        rows[row][column] = error
+    return _grid(_sheet_records(rows), form, "", _sheet_columns)

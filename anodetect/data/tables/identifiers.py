@@ -1,14 +1,34 @@
-"""Columns that say which row this is. As features they would make every new row look new."""
+"""Columns that say which row this is. As features they would make every new row look new.
+
+The order of the rows is never evidence by itself, since a table may be sorted by any measurement.
+"""
 
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
 
 ID_WORDS = {"id", "uid", "uuid", "idx", "index", "row", "serial", "unnamed", "lot", "batch", "key", "seq", "sequence"}
-TIME_WORDS = {"time", "timestamp", "ts", "t", "date", "datetime", "epoch", "unix", "utc", "created", "elapsed"}
-TIME_WORDS |= {"day", "week", "month", "year", "uptime"}
+TIME_WORDS = {
+    "time",
+    "timestamp",
+    "ts",
+    "t",
+    "date",
+    "datetime",
+    "epoch",
+    "unix",
+    "utc",
+    "created",
+    "elapsed",
+    "uptime",
+}
+TIME_WORDS |= {"day", "week", "month", "stamp", "when"}
+TIME_UNITS = {"s", "sec", "seconds", "ms", "min", "minutes", "h", "hours"}
+COUNTER_WORDS = {"cumulative", "cum", "odometer", "counter", "run"}
 UNIX_TIMES = [(9e8 * unit, 2.5e9 * unit) for unit in (1, 1e3, 1e6, 1e9)]
+TIMESTAMP, ID, FREE_TEXT = "a timestamp", "an id", "an id or free text"
 
 
 def _words(name: str) -> list[str]:
@@ -21,57 +41,75 @@ def named_as_id(name: str) -> bool:
     return words[-1] in ("id", "uid", "uuid") or (len(words) == 1 and words[0] in ID_WORDS)
 
 
-def _keeps_growing(values: np.ndarray) -> bool:
-    """Whether every fifth of the rows goes beyond all before it, by steps of about one size.
-
-    A measurement that the table is sorted by does not: it has a tail, where the last step is much the largest.
-    """
-    fifths = np.array_split(values, 5)
-    records = np.maximum.accumulate([fifth.max() for fifth in fifths])
-    beyond = min((fifth > record).mean() for fifth, record in zip(fifths[1:], records, strict=False))
-    return bool(beyond > 0.25 and np.diff(records).max() < 2 * np.diff(records).min())
+def is_monotone(values: np.ndarray) -> bool:
+    steps = np.diff(values[~np.isnan(values)])
+    return bool(steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
 
 
-def why_not_numbers(name: str, values: np.ndarray, rows: np.ndarray) -> str | None:
-    """Why a numeric column is no measurement, if it is not. `rows` are the rising row numbers of `values`."""
-    values, rows = values[~np.isnan(values)], rows[~np.isnan(values)]
-    if len(values) < 3 or (span := np.ptp(values)) == 0:
+def are_in_order(times: np.ndarray) -> bool:
+    """Whether these dates or times, with the day or the month first, only rise or only fall."""
+    for day_first in (False, True):
+        with warnings.catch_warnings(action="ignore"):
+            parsed = pd.to_datetime(pd.Series(times), errors="coerce", dayfirst=day_first, utc=True).dropna()
+        if len(parsed) > 0.9 * len(times) and is_monotone(parsed.rank().to_numpy()):
+            return True
+    return False
+
+
+def _are_spread_evenly(values: np.ndarray) -> bool:
+    """As times are. A measurement has tails."""
+    fifths = np.diff(np.quantile(values, np.linspace(0, 1, 6)))
+    return bool(fifths.max() < 2 * fifths.min())
+
+
+def is_timestamp(name: str, values: np.ndarray) -> bool:
+    """Of a column of numbers."""
+    if len(values := values[~np.isnan(values)]) < 3:
+        return False
+    words, lowest, highest = set(_words(name)), values.min(), values.max()
+    if any(low < lowest and highest < high and highest - lowest < low / 4 for low, high in UNIX_TIMES):
+        return bool(words & TIME_WORDS) or (is_monotone(values) and _are_spread_evenly(values))
+    if words & TIME_WORDS and lowest > 19_000_000 and highest < 21_000_000 and not (values % 1).any():  # 20240131
+        return True
+    is_only_time = bool(words & TIME_WORDS) and words <= TIME_WORDS | TIME_UNITS
+    return is_only_time and is_monotone(values) and _are_spread_evenly(values)
+
+
+def why_not_numbers(name: str, values: np.ndarray, in_time_order: bool) -> str | None:
+    """Why a column of numbers is no measurement, if it is not."""
+    if is_timestamp(name, values):
+        return TIMESTAMP
+    distinct = np.unique(values := values[~np.isnan(values)])
+    if len(distinct) < 3:
         return None
-    distinct, steps = len(pd.unique(values)), np.diff(values)
-    whole, ordered = bool((values == values.round()).all()), bool((steps >= 0).all() or (steps <= 0).all())
-    timely = bool(TIME_WORDS.intersection(_words(name)))
-    if whole and named_as_id(name) and (distinct > min(20, len(values) / 2) or ordered):
-        return "an id"
-    if any(low < values.min() and values.max() < high and span < low / 4 for low, high in UNIX_TIMES) and (
-        ordered or timely or (whole and not {"bytes", "hz"}.intersection(_words(name)))
+    n, whole, gaps = len(values), not (distinct % 1).any(), np.diff(distinct)
+    if whole and named_as_id(name) and (len(distinct) > min(20, n / 2) or is_monotone(values)):
+        return ID
+    if len(distinct) < 8:
+        return None
+    # Measurements on a scale this dense would repeat: about n^2 / (2 steps) pairs of them would be equal.
+    step = 1 if whole else gaps.min()
+    on_a_scale = whole or np.isclose(gaps, step, rtol=1e-3, atol=0).mean() > 0.4
+    if (
+        on_a_scale
+        and n - len(distinct) <= n / 50
+        and n**2 / (2 * np.ptp(distinct) / step) > 10 + 10 * (n - len(distinct))
     ):
-        return "a timestamp"
-    if timely and (ordered or (whole and values.min() > 19_000_000 and values.max() < 21_000_000)):
-        return "a timestamp"
-    if len(values) >= 25 and (_keeps_growing(values) or _keeps_growing(values[::-1])) and distinct > 3:
-        return "a counter"
-    if distinct < 8:
-        return None
-    # A counter may restart or be glued together from several files, so most steps suffice.
-    per_row = steps / np.diff(rows)
-    typical = np.median(per_row)
-    if (typical and np.isclose(per_row, typical, rtol=1e-3, atol=0).mean() > 0.9) or (whole and ordered):
-        return "a counter"
-    # Whole measurements this dense would repeat: about n^2 / (2 span) pairs would be equal.
-    if whole and distinct == len(values) and len(values) ** 2 / (2 * span) > 10:
-        return "an id"
+        return ID if whole else "a counter"
+    if is_monotone(values) and (in_time_order or COUNTER_WORDS.intersection(_words(name))):
+        return "a counter: it only moves one way with time"
     return None
 
 
-def why_not_categories(name: str, values: np.ndarray) -> str | None:
+def why_not_categories(name: str, values: np.ndarray, in_time_order: bool) -> str | None:
     """Why a column of text holds no categories, if it does not."""
     values = values[values != ""]
     distinct = len(pd.unique(values))
     if distinct > max(5, len(values) / 2) or (named_as_id(name) and distinct > 20):
-        return "an id or free text"
+        return FREE_TEXT
+    if distinct < 2 or not (in_time_order or named_as_id(name)):
+        return None
     # Categories come back. Labels of batches are in use for one short run of rows each.
     rows = pd.Series(np.arange(len(values))).groupby(values)
-    lifetime = (rows.transform("max") - rows.transform("min") + 1).mean() / max(1, len(values))
-    if lifetime < (0.6 if named_as_id(name) else 0.22) and distinct > 1:
-        return "a batch label"
-    return None
+    lifetime = (rows.transform("max") - rows.transform("min") + 1).mean() / len(values)
+    return "a batch label" if lifetime < (0.6 if named_as_id(name) else 0.22) else None
