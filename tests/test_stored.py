@@ -28,9 +28,14 @@ def stored(request, tmp_path_factory):
 pytestmark = pytest.mark.xdist_group("stored")
 
 
+def test_the_latest_archive_has_every_detector():
+    with tarfile.open(max((Path(__file__).parent / "stored").glob("*.xz"))) as archive:
+        names = json.load(archive.extractfile("scores.json"))
+    assert {name.rpartition("-")[0] for name in names} >= set(registered())
+
+
 def test_stored_models_give_their_scores_and_decisions(stored):
     expected = json.loads((stored / "scores.json").read_text())
-    assert {name.rpartition("-")[0] for name in expected} >= set(registered())
     for name, case in expected.items():
         model, new = anodetect.load(stored / "runs" / name), stored / case["input"]
         if name.startswith("bfloat16"):  # CPUs differ in how they compute it

@@ -38,6 +38,8 @@ def write_data():
                 image = texture(seed, side, defect="bad" in part).convert("L" if kind == "grey" else "RGB")
                 image.save(folder / f"{seed}.{'jpg' if kind == 'photo' else 'png'}")
     rows = readings(200).assign(state=["bad"] * 4 + ["ok"] * 196, part=[i // 2 for i in range(200)])
+    rows = rows.assign(serial=[f"S{i}" for i in range(200)], leak=1e-6, weight=[f"{i % 9}.5 kg" for i in range(200)])
+    rows = rows.assign(maker=[f"M{i % 18}" for i in range(200)], gap=[-999 if i % 5 else i % 7 for i in range(200)])
     rows.assign(line=["north", "north", "Süd-Ost", "Süd-Ost"] * 50).to_csv("data/table.csv", index=False)
 
 
@@ -73,14 +75,16 @@ def runs():
         keys = [f"model={name}", *(f"model.{key}={value}" for key, value in SMALL.items() if key in model)]
         for kind in model.get("default_features", [*SIDES, "table"]):
             on_pixels = model.get("default_features", {}).get(kind) == "raw" or name == "knn"
+            own = [key for key in keys if kind != "table" or not key.startswith("model.channels")]
             features = [] if kind == "table" else PIXELS if on_pixels else GRADIENTS
             if name == "patch_knn":
                 features = [*pretrained("resnet18"), "features.blocks=[1]", "model.most=50", "model.components=8"]
-            yield f"{name}-{kind}", [*keys, *data_of(kind), *features]
+            yield f"{name}-{kind}", [*own, *data_of(kind), *features]
     yield "dinov2-colour", ["model=knn", *data_of("colour"), *pretrained("dinov2")]
     yield "bfloat16-colour", ["model=knn", *data_of("colour"), *pretrained("resnet18", "bfloat16")]
     few = ["model=patch_knn", "model.most=50", "model.components=8", "features.blocks=[0,1]"]
     yield "dinov2-photo", [*few, *data_of("photo"), *pretrained("dinov2")]
+    yield "columns-table", [*data_of("table"), "data.id=serial", "data.missing=[-999]"]
     yield "strata-table", [*data_of("table"), "data.stratum=line", "alpha=0.2", "confidence=0.8"]
     yield "predicted-table", [*data_of("table"), "data.stratum=predicted:line", "fdr=0.2"]
 
