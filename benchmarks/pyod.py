@@ -1,4 +1,4 @@
-"""anodetect beside PyOD with its defaults: MNIST digit 3, the same split, one core each."""
+"""anodetect beside PyOD with its defaults: MNIST digit 3 on the same split, and a large table. One core each."""
 
 from importlib import import_module
 from typing import Any
@@ -54,5 +54,27 @@ def all_vs_one() -> None:
     compare("all_vs_one")
 
 
+def fit_and_score_rows(tool: str, columns: int) -> dict[str, Any]:
+    """100,000 rows to fit on, and as many to score, of which one in 20 has a cell of another row."""
+    import numpy as np
+    from pyod.models.knn import KNN
+    from sklearn.ensemble import IsolationForest  # noqa: F401  ours imports it late, and imports are not timed
+    from sklearn.metrics import roc_auc_score
+
+    from anodetect import fit
+    from benchmarks.speed import rows
+
+    train, test = (rows(100_000, seed, columns).to_numpy(copy=True) for seed in (1, 2))
+    test[:5000, 0] = test[-5000:, 0]
+    model, fitting = timed(fit if tool == "anodetect" else KNN().fit, train)
+    scores, scoring = timed(model.score if tool == "anodetect" else model.decision_function, test)
+    return {"auroc": roc_auc_score(np.arange(len(test)) < 5000, scores), "fit": fitting, "score": scoring}
+
+
+def table() -> None:
+    cases = [(tool, columns) for columns in (10, 30) for tool in ("anodetect", "pyod")]
+    show("Seconds", pd.DataFrame({case: in_new_process(fit_and_score_rows, *case) for case in cases}).T)
+
+
 if __name__ == "__main__":
-    run_parts(one_vs_all, all_vs_one)
+    run_parts(one_vs_all, all_vs_one, table)

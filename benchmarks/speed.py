@@ -12,11 +12,11 @@ from anodetect.files import data_dir
 from benchmarks.measure import python, run_parts, show, timed
 
 
-def rows(n: int, seed: int) -> pd.DataFrame:
-    """30 columns that depend on 6 hidden ones."""
-    mixing, rng = np.random.default_rng(0).normal(size=(6, 30)), np.random.default_rng(seed)
+def rows(n: int, seed: int, columns: int = 30) -> pd.DataFrame:
+    """Columns that depend on 6 hidden ones."""
+    mixing, rng = np.random.default_rng(0).normal(size=(6, columns)), np.random.default_rng(seed)
     return (
-        pd.DataFrame(np.tanh(rng.normal(size=(n, 6)) @ mixing / 2) + 0.05 * rng.normal(size=(n, 30)))
+        pd.DataFrame(np.tanh(rng.normal(size=(n, 6)) @ mixing / 2) + 0.05 * rng.normal(size=(n, columns)))
         .add_prefix("c")
         .round(5)
     )
@@ -45,6 +45,17 @@ def latency() -> None:
             model = anodetect.load(folder)
         milliseconds[name] = 1000 * median(timed(model.flag, sample)[1] for _ in range(200))
     show("Milliseconds to flag one sample", pd.Series(milliseconds))
+
+
+def wide_row() -> None:
+    import anodetect
+
+    model, seconds = timed(anodetect.fit, rows(300, 1, 3000))
+    with tempfile.TemporaryDirectory() as folder:
+        rows(1, 2, 3000).to_csv(file := Path(folder, "row.csv"), index=False)
+        found = {"fit 300 rows": seconds, "one row, the first time": timed(model.flag, file)[1]}
+        found["one row from a file"] = median(timed(model.flag, file)[1] for _ in range(5))
+    show("Seconds with 3,000 columns", pd.Series(found))
 
 
 def costs(data: str, inputs: dict[str, Path], work: Path) -> None:
@@ -77,4 +88,4 @@ def more_photos() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(start, latency, million_rows, more_photos)
+    run_parts(start, latency, wide_row, million_rows, more_photos)
