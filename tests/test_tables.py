@@ -89,6 +89,17 @@ def test_consecutive_readings_of_a_slow_process_do_not_break_the_guarantee():
     assert anodetect.fit(readings(2000).sort_values("temperature"), "knn").calibration.groups is None
 
 
+def test_a_column_that_drifts_raises_few_alarms_at_a_rare_level_and_a_sorted_one_keeps_its_say():
+    def rows(n, seed):
+        return readings(n, seed).assign(room=lfilter([0.05], [1, -0.999], np.random.default_rng(0).normal(size=n)))
+
+    model, new = anodetect.fit(train := rows(3000, 0), groups="none"), rows(1000, 1)
+    assert model.flag(new.assign(room=train["room"].max())).mean() < 0.15
+    assert model.flag(new.assign(room=30)).all() and model.flag(new.assign(pressure=new["pressure"] + 300)).mean() > 0.8
+    for table in (train.sample(frac=1, random_state=0).sort_values(by) for by in ("temperature", "room", "line")):
+        assert anodetect.fit(table).scorer.detector.steady.all()
+
+
 def test_rows_that_cannot_be_scored_are_not_passed_as_normal(model, tmp_path):
     with pytest.raises(AnodetectError, match="row 0: all its numbers are empty"):
         model.score(readings(1).assign(temperature=np.nan, pressure=np.nan, vibration=np.nan))

@@ -11,7 +11,7 @@ from anodetect.detectors.forest import Forest
 from anodetect.detectors.gaussian import principal_axes
 from anodetect.detectors.hull import hull_distance
 from anodetect.detectors.local_knn import spacing_of
-from anodetect.detectors.marginals import Fence, Tails
+from anodetect.detectors.marginals import Fence, Tails, drifting
 from anodetect.detectors.neighbours import Bank
 
 MOST_REFERENCE, FOLDS = 2000, 10
@@ -21,6 +21,7 @@ CAP = 2.5
 RAMP = (0.985, 0.998)
 """Between these quantiles of the training rows, a check goes from saying nothing to saying all."""
 FEW_COLUMNS = 8
+DRIFTING_WEIGHT = 0.1
 MOST_WANDERING = 1.5
 """Wandering is the logarithm of how much further a row is from other groups than their rows are from each other."""
 OUTSIDE = 100.0
@@ -49,7 +50,8 @@ class Blend(Detector):
 
     The forest and the prediction count only where hardly any training row scores as high. But where rows lie much
     further from other groups than from their own, as in a process that wanders, neighbours say little about a new row.
-    The forest then counts for every row.
+    The forest then counts for every row. And a column that drifts has shown only a few of its levels, so it counts for
+    little among the neighbours and not at all for its rare values. Otherwise later rows would break the rate.
     """
 
     config: BlendConfig
@@ -58,11 +60,12 @@ class Blend(Detector):
     errors: Tensor
     usual: Tensor
     ramps: Tensor
+    steady: Tensor
     forest_slope: Tensor
 
     def build(self) -> None:
         self.bank, self.forest, self.tails, self.fence = Bank(), Forest(), Tails(), Fence()
-        for name in ("spacing", "mean", "errors", "usual", "ramps", "forest_slope"):
+        for name in ("spacing", "mean", "errors", "usual", "ramps", "forest_slope", "steady"):
             self.register_buffer(name, torch.zeros(0))
 
     def fit(self, samples: Train) -> None:
@@ -70,24 +73,30 @@ class Blend(Detector):
         self.features.fit(samples)
         x = self.features.extract(samples).flatten(1)
         self.fence.fit(x)
+        self.steady = ~drifting(x)
         rows = torch.randperm(len(x))[: self.config.most].sort().values
         self.learn(self.scaler.fit(x[rows])(x[rows]), samples[rows.numpy()])
 
+    @property
+    def _weights(self) -> Tensor:
+        return torch.where(self.steady, 1.0, DRIFTING_WEIGHT)
+
     def learn(self, z: Tensor, train: Train) -> None:
-        kept = self.bank.fit(z, copies=self.config.k)
-        self.spacing = spacing_of(self.bank, z[kept], self.config.k)
+        points = z * self._weights
+        kept = self.bank.fit(points, copies=self.config.k)
+        self.spacing = spacing_of(self.bank, points[kept], self.config.k)
         mean, variances, axes = principal_axes(z)
         precision = axes / (variances + 0.01 * variances.mean() + 1e-12) @ axes.T
         self.mean, self.errors = mean.float(), (precision / precision.diag().sqrt()).float()
         reference = torch.randperm(len(z))[:MOST_REFERENCE]
         self.forest.grow(x := self.scaler.inverse(z[reference]), TREES, TREE_SAMPLES)
-        self.tails.fit(x)
+        self.tails.fit(x * self.steady)
 
         checks = self._checks(z[reference], x)
         start, end = checks.quantile(checks.new_tensor(RAMP), 0)
         # Where few or equal values leave those quantiles close together, a ramp must not become a step.
         self.ramps = torch.stack([start, torch.maximum(end - start, 0.3 * checks.std(0)) + 1e-3 * start + 1e-6])
-        distances = self._held_out_distances(z, kept, reference, train.groups)
+        distances = self._held_out_distances(points, kept, reference, train.groups)
         unit = 0.1 * distances.mean(0) + 1e-6
         deviation, mean = torch.std_mean((distances / unit).asinh(), 0)
         self.usual = torch.stack([unit, mean, deviation.clamp(min=0.1)])
@@ -120,11 +129,13 @@ class Blend(Detector):
     def _score(self, z: Tensor) -> Tensor:
         config, x = self.config, self.scaler.inverse(z)
         unit, mean, deviation = self.usual
-        near = (((self._distances(z, self.bank, self.spacing) / unit).asinh() - mean) / deviation).mean(1)
+        near = (((self._distances(z * self._weights, self.bank, self.spacing) / unit).asinh() - mean) / deviation).mean(
+            1
+        )
         checks, (start, length) = self._checks(z, x), self.ramps
         isolation = checks[:, 0]
         forest, relation = ((checks - start) / length).clamp(0, 1).T
-        tail = self.tails(x) * min(1, FEW_COLUMNS / self.width) ** 2
+        tail = self.tails(x * self.steady) * min(1, FEW_COLUMNS / self.width) ** 2
         outside = self.fence(x)
         return (
             CAP * (1 + (near / CAP).tanh())
@@ -141,4 +152,5 @@ class Blend(Detector):
 
     def explain(self, z: Tensor) -> Tensor:
         """The offset from the neighbours, less what the other columns' offsets account for."""
-        return (self.bank.offset(z, self.config.k).flatten(1) @ (self.errors / self.errors.diag())).view_as(z)
+        offset = self.bank.offset(z.flatten(1) * self._weights, self.config.k) / self._weights
+        return (offset @ (self.errors / self.errors.diag())).view_as(z)

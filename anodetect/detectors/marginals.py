@@ -6,8 +6,25 @@ from torch import Tensor, nn
 SAME = 1e-4
 """Values this close, as a share of their column's range, are equal up to rounding."""
 RARELY = 0.01
+FEWEST_STEPS, MOST_STEPS = 200, 100_000
 HEAVY = 8
 """A column has heavy tails if its range is so many times that between its quartiles."""
+
+
+def drifting(x: Tensor) -> Tensor:
+    """Which columns drift slowly up and down from row to row, as a room's temperature does.
+
+    A column that the table is sorted or clustered by changes slowly too, but only one way, or no more over eight rows
+    than over one.
+    """
+    x = x[:MOST_STEPS]
+    if len(x) < FEWEST_STEPS:
+        return x.new_zeros(x.shape[1], dtype=torch.bool)
+    steps = x.diff(dim=0)
+    short, long = ((x[lag:] - x[:-lag]).abs().kthvalue(3 * len(x) // 4, 0).values for lag in (1, 8))
+    rises, falls = (steps > 0).sum(0), (steps < 0).sum(0)
+    is_slow, turns = steps.var(0) < 0.05 * x.var(0), torch.minimum(rises, falls) > 0.25 * (rises + falls)
+    return is_slow & turns & (short < 0.7 * long)
 
 
 class Tails(nn.Module):
