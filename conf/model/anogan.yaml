@@ -2,7 +2,7 @@ name: anogan
 channels: [16, 16]
 discriminator: null  # the widths of a dense one; null mirrors the generator
 latent: 32
-gradient_penalty: 1.0
+gradient_penalty: 0.0
 momentum: 0.5  # of Adam
 feature_weight: 0.3
 search_steps: 15
