@@ -72,7 +72,7 @@ def fit_and_score_rows(tool: str, columns: int) -> dict[str, Any]:
 
 
 def table() -> None:
-    cases = [(tool, columns) for columns in (10, 30) for tool in ("anodetect", "pyod")]
+    cases = [(tool, columns) for columns in (5, 10, 30) for tool in ("anodetect", "pyod")]
     show("Seconds", pd.DataFrame({case: in_new_process(fit_and_score_rows, *case) for case in cases}).T)
 
 

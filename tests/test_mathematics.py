@@ -13,7 +13,7 @@ from anodetect.data.source import Samples
 from anodetect.detectors import registered
 from anodetect.detectors.drocc import onto_annulus
 from anodetect.detectors.hull import hull_distance
-from anodetect.detectors.neighbours import Bank
+from anodetect.detectors.neighbours import Bank, TreeBank
 from anodetect.detectors.nl_invs import count_invariants
 from anodetect.detectors.vpn import VolumePreservingNetwork
 from anodetect.trainer import trainer_on
@@ -86,6 +86,14 @@ def test_search_is_exact_among_far_tight_clusters_and_across_blocks():
     bank.fit(points[:2900])
     expected = torch.cdist(bank.centred(points[2900:]).double(), bank.points[:2900].double()).topk(3, largest=False)
     assert bank.search(points[2900:], 3)[0].numpy() == pytest.approx(expected.values.numpy(), rel=1e-4)
+
+
+def test_the_tree_finds_what_the_matrix_product_does_also_after_another_fit():
+    tree, bank, random = TreeBank(), Bank(), torch.Generator().manual_seed(0)
+    for _ in range(2):
+        points, queries = (torch.randn(n, 4, generator=random) for n in (3000, 200))
+        tree.fit(points), bank.fit(points)
+        assert all(map(torch.equal, tree.search(queries, 5), bank.search(queries, 5))) and tree.tree_of
 
 
 def test_tied_neighbours_do_not_depend_on_the_batch():

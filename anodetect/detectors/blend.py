@@ -12,7 +12,7 @@ from anodetect.detectors.gaussian import principal_axes
 from anodetect.detectors.hull import hull_distance
 from anodetect.detectors.local_knn import spacing_of
 from anodetect.detectors.marginals import Fence, Tails, drifting
-from anodetect.detectors.neighbours import Bank
+from anodetect.detectors.neighbours import Bank, TreeBank
 
 MOST_REFERENCE, FOLDS = 2000, 10
 TREES, TREE_SAMPLES = 100, 256
@@ -64,7 +64,7 @@ class Blend(Detector):
     forest_slope: Tensor
 
     def build(self) -> None:
-        self.bank, self.forest, self.tails, self.fence = Bank(), Forest(), Tails(), Fence()
+        self.bank, self.forest, self.tails, self.fence = TreeBank(), Forest(), Tails(), Fence()
         for name in ("spacing", "mean", "errors", "usual", "ramps", "forest_slope", "steady"):
             self.register_buffer(name, torch.zeros(0))
 

@@ -1,5 +1,7 @@
 """Exact nearest-neighbour search in bounded memory."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,6 +9,7 @@ from torch import Tensor, nn
 DISTANCES_AT_ONCE = 2**21
 BLOCK = 64
 SPARE = 4
+MOST_FOR_TREE, FEWEST_FOR_TREE = 10, 2048
 
 
 def _without_repeats(z: Tensor, copies: int) -> Tensor:
@@ -66,7 +69,8 @@ class Bank(nn.Module):
 
     def search_centred(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         size = len(self)
-        rows = max(256, min(DISTANCES_AT_ONCE // len(self.points), DISTANCES_AT_ONCE // (k * queries.shape[1])))
+        fewest = min(256, max(64, 2 * queries.shape[1]))  # wide rows need large products, narrow ones the cache
+        rows = max(fewest, min(DISTANCES_AT_ONCE // len(self.points), DISTANCES_AT_ONCE // (k * queries.shape[1])))
         found = [self._search(chunk, min(k, size), min(k + SPARE, size), size) for chunk in queries.split(rows)]
         return torch.cat([distances for distances, _ in found]), torch.cat([indices for _, indices in found])
 
@@ -87,3 +91,19 @@ class Bank(nn.Module):
         indices = indices.sort().values
         distances, order = F.embedding(indices, self.points).sub_(queries[:, None]).norm(dim=2).sort(stable=True)
         return distances[:, :k], indices.gather(1, order[:, :k])
+
+
+class TreeBank(Bank):
+    """Finds its candidates with a k-d tree where that is faster: among many points of few dimensions, on the CPU."""
+
+    tree_of: tuple[Tensor, Any] | None = None
+
+    def search_centred(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        if queries.device.type != "cpu" or queries.shape[1] > MOST_FOR_TREE or len(self) < max(k + 1, FEWEST_FOR_TREE):
+            return super().search_centred(queries, k)
+        if self.tree_of is None or self.tree_of[0] is not self.points:
+            from scipy.spatial import KDTree
+
+            self.tree_of = self.points, KDTree(self.points[: len(self)].numpy(), leafsize=32)
+        _, candidates = self.tree_of[1].query(queries.nan_to_num().numpy(), k + 1, workers=torch.get_num_threads())
+        return self._measured(queries, torch.from_numpy(candidates), k)

@@ -189,10 +189,10 @@ def _as_text(uses: pd.DataFrame) -> str:
     shown = (
         uses if len(uses) <= MOST_PRINTED else uses[uses["note"] != ""].sort_values("use", kind="stable")[:MOST_PRINTED]
     )
-    rows = [tuple(uses.columns), *shown.itertuples(index=False)]
-    width = min(40, max(len(name) for name, _, _ in rows))
+    rows = [tuple(uses.columns), *shown.itertuples(index=False)] if len(shown) else []
+    width = min(40, max((len(name) for name, _, _ in rows), default=0))
     lines = [f"  {name:<{width}}  {use:<8}  {note}".rstrip() for name, use, note in rows]
     rest = uses["use"].drop(shown.index).value_counts()
-    lines += [f"  and {count} more: {use}" for use, count in rest.items()]
+    lines += [f"  {count} {'more ' * bool(rows)}of the kind: {use}" for use, count in rest.items()]
     advice = " To change that, set data.columns or data.exclude."
     return "\n".join([f"{(uses['use'] != 'left out').sum()} of {len(uses)} columns are used.{advice}", *lines])
