@@ -62,8 +62,9 @@ def reference() -> None:
     with ThreadPoolExecutor(2) as pool:
         found = pd.DataFrame(pool.map(lambda case: fit_digit_3(*case), cases), pd.MultiIndex.from_tuples(cases))
     found = found.unstack().rename(columns={True: "reference", False: "default"})
-    show("Digit 3", found.assign(ratio=found["fit_seconds", "reference"] / found["fit_seconds", "default"]))
-    show("Seconds in all", found["fit_seconds"].sum())
+    found["fit_seconds", "ratio"] = found["fit_seconds", "reference"] / found["fit_seconds", "default"]
+    show("Digit 3", found)
+    show("Seconds in all", found["fit_seconds"][["default", "reference"]].sum())
 
 
 def untrained() -> None:

@@ -46,9 +46,9 @@ class Forest(nn.Module):
 
     def isolation(self, z: Tensor, samples: int) -> Tensor:
         """From 0 to 1, and higher for what few splits isolate. `samples` is that of `grow`, and bounds the depth."""
-        columns = z.flatten(1).T
+        columns, children = z.flatten(1).T.contiguous(), torch.stack([self.left, self.right], 2).flatten(1)
         node = self.left.new_zeros(len(self.left), len(z))
         for _ in range((samples - 1).bit_length()):
-            goes_left = columns.gather(0, self.column.gather(1, node)) <= self.threshold.gather(1, node)
-            node = torch.where(goes_left, self.left.gather(1, node), self.right.gather(1, node))
+            goes_right = columns.gather(0, self.column.gather(1, node)) > self.threshold.gather(1, node)
+            node = children.gather(1, node.mul_(2).add_(goes_right))
         return 2 ** -self.depth.gather(1, node).mean(0)
