@@ -6,7 +6,7 @@ from torch import Tensor, nn
 SAME = 1e-4
 """Values this close, as a share of their column's range, are equal up to rounding."""
 RARELY = 0.01
-FEWEST_STEPS, MOST_STEPS = 200, 100_000
+FEWEST_STEPS, MOST_ROWS = 200, 50_000
 HEAVY = 8
 """A column has heavy tails if its range is so many times that between its quartiles."""
 
@@ -17,7 +17,7 @@ def drifting(x: Tensor) -> Tensor:
     A column that the table is sorted or clustered by changes slowly too, but only one way, or no more over eight rows
     than over one.
     """
-    x = x[:MOST_STEPS]
+    x = x[:MOST_ROWS]
     if len(x) < FEWEST_STEPS:
         return x.new_zeros(x.shape[1], dtype=torch.bool)
     steps = x.diff(dim=0)
@@ -84,7 +84,8 @@ class Fence(nn.Module):
             return x.new_zeros(len(x)).scatter_reduce(0, rows, excess, "amax").topk(allowed + 1).values[-1]
 
         in_ranges = usual(torch.where(is_alone, 0, beyond / range_of_others)).clamp(min=1)
-        first_quartile, third_quartile = (x.kthvalue(1 + n * len(x) // 4, 0).values for n in (1, 3))
+        some = x[:: 1 + len(x) // MOST_ROWS]
+        first_quartile, third_quartile = (some.kthvalue(1 + n * len(some) // 4, 0).values for n in (1, 3))
         in_ranges = torch.where(self.high - self.low > HEAVY * (third_quartile - first_quartile), in_ranges, 1)
         off_a_constant = usual(torch.where(is_alone, beyond, 0)).clamp(min=1e-12)
         self.margin = torch.where(self.high > self.low, in_ranges * (self.high - self.low), 2 * off_a_constant)
