@@ -37,7 +37,7 @@ def _read(grid: Grid, form: TableForm, columns: list[Column]) -> cells.Numbers:
 
 def _is_code(values: np.ndarray, column: Column) -> np.ndarray:
     """Also where 9999.9 has been through single precision."""
-    return np.isclose(values[:, None], column.missing, rtol=1e-7, atol=0).any(1)
+    return np.asarray(np.isclose(values[:, None], column.missing, rtol=1e-7, atol=0).any(1))
 
 
 def _faults(column: Column, given: Cells, found: cells.Numbers, i: int) -> Iterator[tuple[int, str]]:
