@@ -27,10 +27,7 @@ def test_interpolations_follow_swept_keys(cli):
 def test_the_config_holds_what_auto_resolved_to_and_the_device(cli):
     code, printed = cli("train", *TOY, "logger=none", "out=run")
     config = config_of("run")
-    assert [(member["name"], member["k"]) for member in config["resolved"]["members"]] == [
-        ("hull", 10),
-        ("local_knn", 2),
-    ]
+    assert (config["resolved"]["name"], config["resolved"]["k"]) == ("blend", 10)
     assert code == 0 and "Device: cpu" in printed and config["record"]["device"] == metrics_of("run")["device"] == "cpu"
 
 
@@ -62,7 +59,7 @@ def test_a_path_is_not_interpolated(mode, cli):
 def test_runs_that_differ_in_trainer_keys_or_callbacks_are_told_apart(cli):
     keys = ["-m", *TOY, "model=vae", "model.steps=4", "logger=none", "hydra.launcher.n_jobs=1", "out=runs"]
     printed = cli("train", *keys, "callbacks=none,early_stopping")[1]
-    assert "vae callbacks=none " in printed and "vae callbacks=early_stopping " in printed
+    assert "vae callbacks=none, " in printed and "vae callbacks=early_stopping, " in printed
     assert (
         "holds a finished run with trainer.gradient_clip_val=None"
         in cli("train", *keys, "callbacks=none,early_stopping", "trainer.gradient_clip_val=1")[1]
@@ -123,7 +120,8 @@ def test_a_job_that_submitit_loses_fails_like_any_other(tmp_path, monkeypatch):
     assert pd.read_csv(tmp_path / "summary.csv")["model.how"].tolist() == ["fine"]
 
 
-def test_weights_are_fetched_before_jobs_are_submitted(cli):
+def test_weights_are_fetched_before_jobs_are_submitted(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))  # the user's may hold them
     code, printed = cli(
         "train", "-m", "data=mnist_sample", "features=resnet18", "hydra/launcher=submitit_slurm", "out=runs"
     )

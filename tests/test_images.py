@@ -12,7 +12,6 @@ from anodetect import AnodetectError
 from anodetect.data.datamodule import DataModule
 from anodetect.data.images.folder import ImageFiles
 from anodetect.data.images.pixels import read_image
-from anodetect.data.inputs import source_of
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +85,7 @@ def test_an_oversized_image_is_refused(model, tmp_path):
 def reshot(image, seed):
     """Another shot of the same part: shifted, exposed differently and saved as JPEG."""
     rng, file = np.random.default_rng(seed), io.BytesIO()
-    left, top = rng.integers(4, size=2)
+    left, top = rng.integers(4, size=2).tolist()
     cropped = image.crop((left, top, left + image.width - 3, top + image.height - 3))
     ImageEnhance.Brightness(cropped).enhance(rng.uniform(0.7, 1.3)).save(file, "JPEG", quality=85)
     return Image.open(file)
@@ -212,7 +211,7 @@ def test_predicted_strata_even_out_the_rate(digits, tmp_path):
 
 
 def test_runs_of_one_writer_stay_on_one_side():
-    source = source_of(np.random.default_rng(0).random((1000, 4, 4)), 224)
+    source = anodetect.DataModule.of(np.random.default_rng(0).random((1000, 4, 4))).source
     source.run_length = 50
     data = DataModule()
     data.source = source

@@ -106,7 +106,7 @@ def shareable(config: dict[str, Any], private: bool) -> dict[str, Any]:
         shared = {key: _without_paths(value, key == "trainer") for key, value in shared.items()}
     if private and "data" in shared:
         shared["data"] = {key: value for key, value in shared["data"].items() if key in HARMLESS_DATA_KEYS}
-        del shared["digit"]
+        shared.pop("digit", None)  # an evaluation has none
     return shared
 
 

@@ -13,6 +13,7 @@ from anodetect.detectors.neighbours import Bank
 from anodetect.detectors.networks import Activation
 from anodetect.detectors.vpn import VolumePreservingNetwork
 from anodetect.errors import AnodetectError
+from anodetect.features.base import in_equal_chunks
 
 MOST_NEIGHBOURS = 50_000
 NARROW = 64
@@ -120,7 +121,8 @@ class NLInvs(Trained):
         return z - (restored @ self.axes.T * self.spread + self.mean).view_as(z)
 
     def plain_score(self, z: Tensor) -> Tensor:
-        return self.errors(self.embed(z)[:, : int(self.count)])
+        """Dividing by tiny variances magnifies rounding, which therefore must not vary with the batch's size."""
+        return self.errors(in_equal_chunks(self.embed, z, 256)[:, : int(self.count)])
 
     def score(self, z: Tensor) -> Tensor:
         if not self.knn_weight:

@@ -39,7 +39,10 @@ class Model(CalibratedScorer):
     ) -> None:
         super().__init__(self._scores, calibration, guarantee)
         self.scorer, self.keys = scorer.eval(), keys
-        self.plain_calibration = None if plain_scores is None else replace(calibration, scores=plain_scores, atol=0.0)
+        self.plain_calibration = None
+        if plain_scores is not None:
+            tie = calibration.rtol * float(np.median(np.abs(plain_scores)))
+            self.plain_calibration = replace(calibration, scores=plain_scores, atol=tie)
 
     def __repr__(self) -> str:
         detector, n = self.scorer.detector.spec, sum(self.calibration.sizes.values())
