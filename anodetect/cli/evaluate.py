@@ -119,15 +119,16 @@ def _own_test_split(model: Any, run: RunFolder) -> Any:
 
     if not run.finished:
         raise AnodetectError(f"{run.path} is not a finished run, so it has no test split. Give input=PATH.")
-    config = run.config()
+    trained = Run.read(run)
+    config = trained.config
     validate(config, others=config)
-    if not run.metrics()["n_test"]:
+    if not trained.metrics["n_test"]:
         raise AnodetectError(f"{run.path} has no test split, as its data was all normal. Give input=PATH.")
-    if str(content_of(path := config["data"].get("path"))) != str(config["record"]["content"]).split()[0]:
+    if str(content_of(path := config["data"].get("path"))) != trained.content:
         raise AnodetectError(f"{path} has changed or moved since training, so its test split is lost. Give input=PATH.")
     source = open_source(config)
     source.conform(model.scorer.form)
     if config["data"]["source"] != "table":
         return model.samples(source)[source.in_test]
     # A table's split follows its inferred groups, which another release may infer otherwise.
-    return model.samples(source)[pd.Index(source.ids.astype(str)).isin(Run.read(run).ids)]
+    return model.samples(source)[pd.Index(source.ids.astype(str)).isin(trained.ids)]

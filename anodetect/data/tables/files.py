@@ -17,8 +17,8 @@ import pyarrow.parquet
 
 from anodetect.console import log
 from anodetect.data.tables.form import TableForm
-from anodetect.data.tables.grid import Cells, Grid, folded, require_width
-from anodetect.data.tables.layout import NUMBER, footer_of, layout_of
+from anodetect.data.tables.grid import Cells, Grid, require_width
+from anodetect.data.tables.layout import NUMBER, footer_of, layout_of, row_with_names
 from anodetect.errors import AnodetectError, choices, listed, one_line
 
 HEAD, HEAD_CHARACTERS = 100, 30_000
@@ -182,10 +182,9 @@ def _sheet_columns(rows: Iterator[list[Any]], width: int) -> list[Cells]:
 
 
 def _holds_table(head: list[list[Any]], form: TableForm | None) -> bool:
-    """A sheet of notes has no row of several cells with a number, or not the model's columns."""
+    """A sheet of notes has at most one row of several cells, or not the model's columns."""
     if form is not None and form.has_names:
-        wanted = {folded(column.name) for column in form.columns}
-        return any(wanted <= set(map(folded, _as_text(row))) for row in head)
+        return row_with_names([_as_text(row) for row in head], form) is not None
     return sum(sum(cell != "" for cell in row) > 1 for row in head) > 1
 
 

@@ -120,7 +120,8 @@ def _has_row_names(names: list[str], below: Rows, form: TableForm | None) -> boo
     return is_known or (len(below) >= 5 and counts == sorted(counts))
 
 
-def _row_with_names(head: Rows, form: TableForm | None) -> int | None:
+def row_with_names(head: Rows, form: TableForm | None) -> int | None:
+    """The first that names all of a model's columns."""
     if form is None or not form.has_names:
         return None
     wanted = {folded(column.name) for column in form.columns}
@@ -131,7 +132,7 @@ def layout_of(head: Rows, form: TableForm | None) -> Layout:
     """Of the first rows that are not empty. A model's `form` knows which names to look for."""
     if not head:
         raise AnodetectError("it holds no table.")
-    known = _row_with_names(head, form)
+    known = row_with_names(head, form)
     first = _below_preamble(head, _first_row(head)) if known is None else known
     if known is None and not _is_header(head[first], head[first + 1 :]):
         width = Counter(map(len, head[first:])).most_common(1)[0][0]

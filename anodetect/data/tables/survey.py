@@ -117,11 +117,9 @@ class Survey:
 
     def _leave_out_identifiers(self) -> None:
         for name, values in self.numbers.items():
-            if (
-                why := "empty"
-                if np.isnan(values).all()
-                else identifiers.why_not_numbers(name, values, self.in_time_order)
-            ):
+            if np.isnan(values).all():
+                self.left_out[name] = "empty"
+            elif why := identifiers.why_not_numbers(name, values, self.in_time_order):
                 self.left_out[name] = why
         for name, values in self.categories.items():
             if why := identifiers.why_not_categories(name, values, self.in_time_order):
