@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from anodetect.callbacks import ConformalEvaluation
     from anodetect.conformal.scorer import calibrate
     from anodetect.data.datamodule import DataModule
-    from anodetect.model.calibrated import Model, load
+    from anodetect.model.calibrated import Model
     from anodetect.model.fitting import fit
+    from anodetect.model.storing import load
 
 __all__ = ["AnodetectError", "ConformalEvaluation", "DataModule", "Model", "calibrate", "detectors", "fit", "load"]
 _HOMES = {
@@ -20,7 +21,7 @@ _HOMES = {
     "Model": "model.calibrated",
     "calibrate": "conformal.scorer",
     "fit": "model.fitting",
-    "load": "model.calibrated",
+    "load": "model.storing",
 }
 
 

@@ -36,12 +36,18 @@ class ConformalEvaluation(Callback):
 
     The test loop logs `test/auroc`, `test/false_anomaly_rate` and the like, and leaves each sample's p-value in
     `result.scores`. Each batch of predictions is a dictionary of `score`, `p_value` and `flagged`. Without `alpha`,
-    `confidence` and `fdr`, those of the DataModule apply.
+    `confidence`, `fdr` and `threshold`, those of the DataModule apply.
     """
 
-    def __init__(self, alpha: float | None = None, confidence: float | None = None, fdr: float | None = None) -> None:
-        is_given = (alpha, confidence, fdr) != (None, None, None)
-        self.guarantee = Guarantee(default_alpha() if alpha is None else alpha, confidence, fdr) if is_given else None
+    def __init__(
+        self,
+        alpha: float | None = None,
+        confidence: float | None = None,
+        fdr: float | None = None,
+        threshold: float | None = None,
+    ) -> None:
+        is_given = (alpha, confidence, fdr, threshold) != (None,) * 4
+        self.guarantee = Guarantee(default_alpha()).changed(alpha, confidence, fdr, threshold) if is_given else None
         self.data: DataModule | None = None
         self.result: Evaluation | None = None
         self._model: Model | None = None
@@ -114,7 +120,12 @@ class ConformalEvaluation(Callback):
             return
         scorer = self.model.scorer
         samples, x = to_score(trainer.predict_dataloaders, batch, index, scorer.form, self.device)
-        is_scored = isinstance(module, Detector) and scorer.classifier is None
+        is_scored = (
+            isinstance(module, Detector)
+            and scorer.classifier is None
+            and not scorer.committee
+            and not self.model.guarantee.needs_split
+        )
         self.predicted.append(scorer.gather(samples, [{"score": outputs["score"].cpu()} if is_scored else scorer(x)]))
 
     def on_predict_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:

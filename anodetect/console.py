@@ -2,6 +2,8 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
@@ -18,6 +20,17 @@ class _AboveTheBars(logging.Handler):
 log.addHandler(_AboveTheBars())
 if log.level == logging.NOTSET:
     log.setLevel(logging.INFO)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For work that repeats what has been reported."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def progress(total: float, description: str, unit: str = "sample", **options: Any) -> tqdm:

@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import json
 import os
 import re
 import uuid
@@ -9,7 +10,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from platformdirs import user_cache_path
 
@@ -93,6 +94,24 @@ def safe_name(text: str) -> str:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, format_: str, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps({"format": format_, "version": 1, **content}))
+
+
+@contextmanager
+def read_json(path: Path, format_: str) -> Iterator[dict[str, Any]]:
+    """What `write_json` wrote. Whatever the block finds missing or wrong in it counts as damage."""
+    try:
+        stored = json.loads(existing(path).read_bytes())
+        if (stored["format"], stored["version"]) != (format_, 1):
+            raise ValueError
+        yield stored
+    except AnodetectError:
+        raise
+    except (ValueError, LookupError, TypeError, IsADirectoryError):
+        raise AnodetectError(f"{path} is damaged, or is no {format_} that this release can read.") from None
 
 
 def _inert(text: str) -> str:

@@ -8,9 +8,10 @@ defaults:
 
 run: null  # a run folder or a saved model
 input: null  # a folder, an image or a table; by default the run's own test split
-alpha: null  # by default, the three are as in training
+alpha: null  # by default, the four are as in training
 confidence: null
 fdr: null
+threshold: null
 out: null  # a new folder under outputs/
 report: true  # draw report.html
 data:

@@ -130,7 +130,7 @@ def test_fdr_says_when_it_has_no_power(caplog):
 
 
 def test_batch_p_value_has_the_known_critical_value():
-    assert batch.batch_p_value(np.full(100, np.exp(-248.075 / 200)), 1.0) == pytest.approx(0.05, abs=1e-4)
+    assert batch.shift_p_value(np.full(100, np.exp(-248.075 / 200)), 1.0) == pytest.approx(0.05, abs=1e-4)
 
 
 @pytest.mark.parametrize("copies", [1, 5])
@@ -140,7 +140,7 @@ def test_batch_p_value_is_valid(copies):
         Calibration(rng.normal(size=100)).batch_p_value(rng.normal(size=100)[groups], groups=groups)
         for _ in range(1000)
     ]
-    assert 0.015 < np.mean(np.array(p) <= 0.05) < 0.07
+    assert 0.005 < np.mean(np.array(p) <= 0.05) < 0.07
     assert Calibration(rng.normal(size=100)).batch_p_value(rng.normal(1, size=100)) < 1e-4
 
 

@@ -1,5 +1,6 @@
 """The five rules of the guarantee, on every registered detector and every kind of input that it takes."""
 
+import pickle
 import subprocess
 import sys
 
@@ -44,25 +45,20 @@ def settings(name, kind, weights):
     return "gradients" if needs_download else None, overrides
 
 
-def fitted(name, kind, weights, normal):
+def fitted(name, kind, weights, normal, method="auto"):
     features, overrides = settings(name, kind, weights)
-    groups = np.arange(len(normal))
-    model = anodetect.fit(normal, name, features=features, overrides=overrides, groups=groups)
-    data = anodetect.DataModule.of(normal, groups=groups)
-    data.source.conform(model.scorer.form)
-    return model, data.splits
+    return anodetect.fit(normal, name, features=features, overrides=overrides | {"calibration.method": method})
 
 
 @pytest.fixture(scope="module", params=CASES, ids="-".join)
 def case(request, digits, weights):
     name, kind = request.param
     normal, new, anomalies = samples_of(kind, digits)
-    model, data = fitted(name, kind, weights, normal)
+    model = fitted(name, kind, weights, normal)
     return {
         "name": name,
         "kind": kind,
         "model": model,
-        "data": data,
         "normal": normal,
         "x": np.concatenate([new, anomalies]),
     }
@@ -72,18 +68,36 @@ def assert_equal_up_to_rounding(model, scores, expected):
     np.testing.assert_allclose(scores, expected, rtol=model.calibration.rtol, atol=model.calibration.atol)
 
 
-def test_only_the_training_split_is_learned_from(case, weights):
-    spoiled, held = case["normal"].copy(), case["data"].calibration.indices
-    spoiled[held] = case["x"][-len(held) :]
-    other, _ = fitted(case["name"], case["kind"], weights, spoiled)
-    assert np.array_equal(other.score(case["x"]), case["model"].score(case["x"]))
-    assert not np.array_equal(other.calibration.scores, case["model"].calibration.scores)
+def test_only_the_training_split_is_learned_from_and_there_is_one_scoring_path(case, weights):
+    name, kind, normal, x = (case[key] for key in ("name", "kind", "normal", "x"))
+    model = fitted(name, kind, weights, normal, "split") if case["model"].calibration.is_cross else case["model"]
+    held = anodetect.DataModule.of(normal).splits.calibration.indices
+    assert np.array_equal(model.score(normal[held]), model.calibration.scores)
+    evaluation = evaluate(model, model.samples(model.open(normal[held])), model.guarantee)
+    assert np.array_equal(evaluation.scores["score"], model.calibration.scores)
+    spoiled = normal.copy()
+    spoiled[held] = x[-len(held) :]
+    other = fitted(name, kind, weights, spoiled, "split")
+    assert np.array_equal(other.score(x), model.score(x))
+    assert not np.array_equal(other.calibration.scores, model.calibration.scores)
 
 
-def test_there_is_one_scoring_path(case):
-    model, held = case["model"], case["data"].calibration
-    assert np.array_equal(model.score(case["normal"][held.indices]), model.calibration.scores)
-    assert np.array_equal(evaluate(model, held, model.guarantee).scores["score"], model.calibration.scores)
+def test_calibration_samples_score_as_new_ones_do(case):
+    model = case["model"]
+    assert model.calibration.is_cross == model.scorer.detector.is_steady
+    assert 0.3 < model.p_values(case["x"][:40]).mean() < 0.7
+
+
+def test_an_update_passes_its_samples_and_raises_no_score(case):
+    model, x = case["model"], case["x"]
+    worst = x[np.argsort(model.score(x))[-2:]]
+    if not model.scorer.detector.is_steady and case["name"] != "nl_invs":
+        with pytest.raises(AnodetectError, match="cannot be updated"):
+            model.update(worst)
+        return
+    updated = pickle.loads(pickle.dumps(model.update(worst)))
+    assert model.flag(worst).all() and not updated.flag(worst).any()
+    assert (updated.score(x) <= model.score(x)).all()
 
 
 def test_a_score_depends_on_its_sample_alone(case, tmp_path):
@@ -129,7 +143,7 @@ def test_there_is_no_quiet_nonsense(case):
 def test_a_block_of_repeated_rows_is_not_flagged_whole(name, weights):
     rng = np.random.default_rng(0)
     block = np.tile([0.9, -0.7, 31.4, 0.02, 1.1], (100, 1))
-    model, _ = fitted(name, "table", weights, rng.permutation(np.vstack([curve(150, rng), block])))
+    model = fitted(name, "table", weights, rng.permutation(np.vstack([curve(150, rng), block])))
     assert not model.flag(block[:33]).any() and not model.flag(block[0]).any()
 
 

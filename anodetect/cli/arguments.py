@@ -24,6 +24,8 @@ TEXT_KEYS = (
     "out",
     "run",
     "input",
+    "recalibrate",
+    "update",
     "ckpt_path",
     "data.label",
     "data.normal",

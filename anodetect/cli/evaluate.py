@@ -14,7 +14,7 @@ from anodetect.config.keys import DEVICE_KEYS, Evaluate, check_command, validate
 from anodetect.console import log
 from anodetect.errors import AnodetectError
 from anodetect.files import existing
-from anodetect.runs.folder import RunFolder, is_evaluation, such_as
+from anodetect.runs.folder import UPKEEP, RunFolder, is_evaluation, such_as
 
 
 def main() -> None:
@@ -52,24 +52,33 @@ def main() -> None:
         sys.exit(announce(out, config["report"]))
 
 
+def require_only_device_keys(config: dict[str, Any], what: str) -> None:
+    for key, value in config["trainer"].items():
+        if value is not None and key not in DEVICE_KEYS:
+            raise AnodetectError(f"trainer.{key} would have no effect on {what}. Leave it out.")
+
+
+def model_path(given: Any, key: str, cwd: Path) -> str:
+    """A saved model, or a run folder that has one."""
+    if (run := existing(str(given), key, cwd).resolve()).is_dir() and not (run / "model.ckpt").exists():
+        if RunFolder(run).finished and not is_evaluation(RunFolder(run).config()):
+            raise AnodetectError(f"{run} has lost its model.ckpt. Run its training command again, with the same out.")
+        raise AnodetectError(f"{run} holds no model.ckpt. Give the folder of one finished training run{such_as(run)}.")
+    return str(run)
+
+
 def _checked(composed: DictConfig, cwd: Path) -> dict[str, Any]:
     check_command(Evaluate, config := resolved(composed))
     if config["run"] is None:
         raise AnodetectError("Name the trained run: run=FOLDER, or run=FILE with input=PATH.")
-    idle = [
-        f"trainer.{key}" for key, value in config["trainer"].items() if value is not None and key not in DEVICE_KEYS
-    ]
-    idle += [] if config["model"]["_target_"] else [f"model.{key}" for key in config["model"] if key != "_target_"]
+    require_only_device_keys(config, "an evaluation")
+    idle = [] if config["model"]["_target_"] else [f"model.{key}" for key in config["model"] if key != "_target_"]
     idle += ["data.sheet"] * (config["data"]["sheet"] is not None and config["input"] is None)
     if idle:
         raise AnodetectError(f"{idle[0]} would have no effect on an evaluation. Leave it out.")
-    for key in ("run", "input"):
-        if config[key] is not None:
-            config[key] = str(existing(str(config[key]), key, cwd).resolve())
-    if (run := Path(config["run"])).is_dir() and not (run / "model.ckpt").exists():
-        if RunFolder(run).finished and not is_evaluation(RunFolder(run).config()):
-            raise AnodetectError(f"{run} has lost its model.ckpt. Run its training command again, with the same out.")
-        raise AnodetectError(f"{run} holds no model.ckpt. Give the folder of one finished training run{such_as(run)}.")
+    config["run"] = model_path(config["run"], "run", cwd)
+    if config["input"] is not None:
+        config["input"] = str(existing(str(config["input"]), "input", cwd).resolve())
     return config
 
 
@@ -78,15 +87,16 @@ def _evaluate(config: dict[str, Any], folder: RunFolder) -> None:
     from anodetect.cli.tracking import tracking
     from anodetect.detectors.factory import to_load_into
     from anodetect.devices import described
-    from anodetect.model.calibrated import checkpoint_file, load
-    from anodetect.model.evaluation import evaluate
+    from anodetect.model.evaluation import drift_in, evaluate
+    from anodetect.model.storing import checkpoint_file, load
     from anodetect.runs.outputs import write_evaluation
     from anodetect.runs.run import Run
     from anodetect.runs.samples import write_samples
 
     model, out = load(config["run"], to_load_into(config["model"])), folder.path
     run = RunFolder(checkpoint_file(config["run"]).parent)
-    guarantee = model.guarantee_for(config["alpha"], config["confidence"], config["fdr"])
+    guarantee = model.guarantee_for(config["alpha"], config["confidence"], config["fdr"], config["threshold"])
+    model = model.under(guarantee)
     trained = run.metrics() if run.finished and Path(config["run"]).is_dir() else {}
     with job_device(config["trainer"]) as device:
         log.info(f"Device: {described(device)}.")
@@ -99,6 +109,7 @@ def _evaluate(config: dict[str, Any], folder: RunFolder) -> None:
             metrics = evaluation.metrics | {
                 key: trained.get(key) for key in ("n_train", "fit_seconds", "steps", "validation_loss")
             }
+            metrics |= drift_in(evaluation, model) if config["input"] else {}
             folder.finish(metrics | {"device": described(device), "wandb_url": tracker.url})
             tracker.log_results(Run(out, config, metrics))
 
@@ -121,6 +132,8 @@ def _own_test_split(model: Any, run: RunFolder) -> Any:
         raise AnodetectError(f"{run.path} is not a finished run, so it has no test split. Give input=PATH.")
     trained = Run.read(run)
     config = trained.config
+    if config.keys() & set(UPKEEP):
+        raise AnodetectError(f"{run.path} was made from another run, and has no test split. Give input=PATH.")
     validate(config, others=config)
     if not trained.metrics["n_test"]:
         raise AnodetectError(f"{run.path} has no test split, as its data was all normal. Give input=PATH.")

@@ -10,13 +10,13 @@ from anodetect.cli.devices import job_device
 from anodetect.cli.plan import inputs_of
 from anodetect.cli.tracking import tracking
 from anodetect.data.datamodule import DataModule
-from anodetect.detectors.factory import create
+from anodetect.data.source import Samples
 from anodetect.devices import described, seeded
 from anodetect.features.cache import caching
 from anodetect.files import writing
 from anodetect.model.calibrated import Model
 from anodetect.model.evaluation import Evaluation
-from anodetect.model.training import spec_of, train
+from anodetect.model.training import module_for, spec_of, train
 from anodetect.runs.folder import RunFolder
 from anodetect.runs.outputs import dispensable, write_calibration, write_columns, write_evaluation
 from anodetect.runs.run import Run
@@ -32,13 +32,15 @@ def _anchored(config: dict[str, Any], cwd: Path) -> dict[str, Any]:
     return config
 
 
-def _write(folder: Path, model: Model, evaluation: Evaluation, data: DataModule) -> None:
+def write_results(
+    folder: Path, model: Model, evaluation: Evaluation, held: Samples | None, test: Samples, config: dict[str, Any]
+) -> None:
     """The model comes last: a folder with an intact one and metrics is complete."""
-    write_calibration(folder, model, data.splits.calibration)
+    write_calibration(folder, model, held)
     write_columns(folder, model.scorer.form)
-    write_evaluation(folder, evaluation, data.source)
-    write_samples(folder, model, data.splits.test, evaluation, data.config)
-    if data.config["data"]["source"] == "toy":
+    write_evaluation(folder, evaluation, test.source)
+    write_samples(folder, model, test, evaluation, config, held)
+    if config["data"]["source"] == "toy":
         from anodetect.report.plane import save_plane_figure
 
         with dispensable("figure.png"):
@@ -50,14 +52,16 @@ def _run(
     config: dict[str, Any], folder: RunFolder, out: Path, cwd: Path, device: torch.device, record: dict[str, Any]
 ) -> None:
     data = DataModule(_anchored(config, cwd))
-    data.serve(module := create(data.config, data.splits.form), device)
+    data.serve(module := module_for(data), device)
     config = config | {"resolved": spec_of(module, data)}
     folder.describe(config, **record, device=described(device))
     with tracking(config, folder.path, out) as tracker:
         with writing(folder.path):
             outcome = train(module, data, device, tracker.logger, folder.path)
         assert outcome.evaluation is not None
-        _write(folder.path, outcome.model, outcome.evaluation, data)
+        write_results(
+            folder.path, outcome.model, outcome.evaluation, data.splits.calibration, data.splits.test, data.config
+        )
         metrics = outcome.evaluation.metrics | outcome.facts | {"chosen_class": data.source.chosen_class}
         folder.finish(metrics | {"wandb_url": tracker.url})
         tracker.log_results(Run(folder.path, config, metrics))

@@ -18,6 +18,7 @@ from anodetect.console import log
 from anodetect.errors import AnodetectError, one_line
 from anodetect.report.figures import run_figures
 from anodetect.report.summary import ends_of_ranges
+from anodetect.runs.folder import UPKEEP
 from anodetect.runs.outputs import dispensable
 from anodetect.runs.pictures import picture
 from anodetect.runs.run import Run
@@ -101,7 +102,11 @@ def _without_paths(value: Any, any_text: bool) -> Any:
 
 def shareable(config: dict[str, Any], private: bool) -> dict[str, Any]:
     """The config without local paths and, if it is private, without anything named by the user."""
-    shared = {key: value for key, value in config.items() if key not in ("out", "run", "input", "logger", "ckpt_path")}
+    shared = {
+        key: value
+        for key, value in config.items()
+        if key not in ("out", "run", "input", "logger", "ckpt_path", *UPKEEP)
+    }
     if not config["logger"]["share_data"]:
         shared = {key: _without_paths(value, key == "trainer") for key, value in shared.items()}
     if private and "data" in shared:

@@ -6,12 +6,13 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from anodetect.cli import upkeep
 from anodetect.cli.arguments import Arguments, command
 from anodetect.cli.failures import reporting_errors
 from anodetect.cli.plan import Plan, job_config, make_plan, require_free
 from anodetect.console import log
 from anodetect.data.public.download import fetch_for
-from anodetect.runs.folder import RunFolder
+from anodetect.runs.folder import UPKEEP, RunFolder
 
 
 def main() -> None:
@@ -19,6 +20,8 @@ def main() -> None:
         arguments = Arguments("train")
         if arguments.only_shows:
             return arguments.run_hydra(lambda config: None, arguments.lines)
+        if arguments.overrides.keys() & set(UPKEEP):
+            sys.exit(upkeep.run(arguments))
         require_free(plan := make_plan(arguments))
         if not plan.is_sweep:
             sys.exit(_single(arguments, plan))

@@ -67,6 +67,7 @@ class Own(Data):
     path: Name | None
     group: Name | None
     stratum: Name | None
+    exclude: list[Name] | Name | None = None
 
 
 class Folder(Own):
@@ -84,7 +85,6 @@ class Table(Own):
     normal: Name | None
     test_share: Fraction
     columns: Annotated[list[Name], Field(min_length=1)] | None
-    exclude: list[Name] | Name | None = None
     missing: list[Name] | Name | None = None
     sheet: Name | None = None
     id: Name | None = None
@@ -129,6 +129,7 @@ class Split(Schema):
 
 
 class CalibrationSplit(Split):
+    method: Literal["auto", "split", "cross"] = "auto"
     sizes: Annotated[list[Count], Field(min_length=1, max_length=20)] | None = None
 
 
@@ -139,6 +140,7 @@ class Validation(Split):
 class Command(Schema):
     confidence: Fraction | None
     fdr: Fraction | None
+    threshold: float | None = None
     out: Name | None
     report: bool
     model: Any
@@ -173,6 +175,19 @@ class Evaluate(Command):
     run: Name | None
     input: Name | None
     data: Input
+
+
+class Fresh(Input):
+    path: Name | None
+    group: Name | None
+    exclude: list[Name] | Name | None
+
+
+class Upkeep(Command):
+    alpha: Fraction | None
+    recalibrate: Name | None
+    update: Name | None
+    data: Fresh
 
 
 SOURCES: dict[str, type[Schema]] = dict.fromkeys(("mnist", "mnist_sample", "fashion_mnist", "cifar10"), PublicImages)
@@ -216,6 +231,8 @@ def check_command(schema: type[Command], config: dict[str, Any]) -> None:
             raise AnodetectError(f"{group} is a group of keys, and cannot be {config[group]}. See --help.")
     if config["confidence"] is not None and config["fdr"] is not None:
         raise AnodetectError("confidence and fdr cannot be used together: set only one of them.")
+    if config.get("threshold") is not None and config["fdr"] is not None:
+        raise AnodetectError("threshold and fdr cannot be used together: the bound of fdr needs all its alarms.")
     _check_option(config, "logger", "name", LOGGERS)
     checked(Trainer, {key: value for key, value in config["trainer"].items() if value is not None}, "trainer.")
 
@@ -244,6 +261,13 @@ def validate(config: dict[str, Any], others: Container[str] = ()) -> None:
     for name, callback in config["callbacks"].items():
         _check_callback(name, callback)
     data = config["data"]
+    of_split = {key: config[key] for key in ("confidence", "fdr")}
+    of_split |= {
+        "calibration.sizes": config["calibration"].get("sizes"),
+        "data.contamination": data.get("contamination"),
+    }
+    if config["calibration"].get("method") == "cross" and (key := next(filter(of_split.get, of_split), None)):
+        raise AnodetectError(f"{key} needs a calibration split. Leave calibration.method=cross out.")
     if data.get("classes"):
         classes_named(config["digit"], data["classes"])
     if data.get("normal") is not None and data["label"] is None:

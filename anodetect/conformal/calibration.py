@@ -1,8 +1,9 @@
 """From scores to p-values and decisions. Higher scores are more anomalous."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,10 @@ class Reference:
     def p_values(self, scores: np.ndarray) -> np.ndarray:
         return (1 + self.at_or_above[np.searchsorted(self.scores, scores)]) / (self.n + 1)
 
+    def highest_passing(self, cut: float) -> float:
+        """The highest score whose p-value is above the cut."""
+        return float(self.scores[np.flatnonzero(self.p_values(self.scores) > cut)[-1]])
+
 
 def one_per_group(groups: np.ndarray, seed: int) -> np.ndarray:
     """The index of one seeded member of each group."""
@@ -38,10 +43,7 @@ class Decision:
     p_values: np.ndarray
     cut: np.ndarray
     """For each sample, the largest p-value that is flagged."""
-
-    @property
-    def flagged(self) -> np.ndarray:
-        return self.p_values <= self.cut
+    flagged: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class Calibration:
     atol: float = 0.0
     rtol: float = 0.0
     seed: int = 0
+    is_cross: bool = False
+    """Whether each score is of a training sample, by a detector that left it out."""
+    origins: np.ndarray | None = None
+    """Shared by samples that depend on each other too little to be groups, but too much for `confidence`."""
 
     def __post_init__(self) -> None:
         if not len(self.scores):
@@ -62,12 +68,27 @@ class Calibration:
         for name, labels in (("groups", self.groups), ("strata", self.strata)):
             require_one_each(name, labels, len(self.scores))
 
+    def stored(self) -> dict[str, Any]:
+        """As plain values, and without the names of the groups."""
+        values = {key.name: getattr(self, key.name) for key in fields(self)}
+        values["groups"] = None if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
+        values["strata"] = None if self.strata is None else self.strata.astype(str)
+        return {key: value.tolist() if isinstance(value, np.ndarray) else value for key, value in values.items()}
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Calibration":
+        types = {"scores": np.float64, "groups": np.int64, "strata": object, "origins": np.int64}
+        arrays: Any = {
+            key: np.asarray(stored[key]).astype(kind) for key, kind in types.items() if stored.get(key) is not None
+        }
+        return cls(**stored | arrays)
+
     @cached_property
     def _references(self) -> dict[bool, dict[str, Reference]]:
         """By stratum: over all samples (False), and over one sample of each group (True)."""
         groups = np.arange(len(self.scores)) if self.groups is None else self.groups
         references: dict[bool, dict[str, Reference]] = {False: {}, True: {}}
-        for name, rows in _by_stratum(self.strata, len(self.scores)):
+        for name, rows in by_stratum(self.strata, len(self.scores)):
             for thinned, kept in ((False, rows), (True, rows[one_per_group(groups[rows], self.seed)])):
                 references[thinned][name] = Reference(self.scores[kept], groups[kept])
         return references
@@ -84,7 +105,7 @@ class Calibration:
         if self.strata is not None and strata is None:
             raise AnodetectError(f"This model is calibrated per stratum ({listed(known)}): give strata= as well.")
         require_one_each("strata", strata, m)
-        for name, rows in _by_stratum(strata, m):
+        for name, rows in by_stratum(strata, m):
             if name not in known:
                 raise AnodetectError(
                     f"Stratum {name!r} has no calibration samples; those that do are {listed(known)}. "
@@ -108,13 +129,27 @@ class Calibration:
                 f"{guarantee} and enough normal data."
             )
 
+    def thresholds(self, guarantee: Guarantee) -> dict[str, float]:
+        """By stratum, the score above which the calibration flags. With `fdr` there is none."""
+        references = {} if guarantee.fdr else self._references[guarantee.needs_split]
+        usable = {name: own for name, own in references.items() if own.n >= guarantee.samples_needed}
+        return {name: own.highest_passing(guarantee.cut(own.n)) for name, own in usable.items()}
+
+    def require_provable(self, guarantee: Guarantee) -> None:
+        if self.is_cross and guarantee.needs_split:
+            raise AnodetectError(
+                f"{guarantee} needs a calibration split, and this model has none: all its samples trained it. "
+                f"Recalibrate it on fresh normal samples, or train again with {guarantee} and enough normal data."
+            )
+
     def require_usable(self, guarantee: Guarantee, strata: np.ndarray | None, m: int) -> None:
+        self.require_provable(guarantee)
         for name, _, _ in self._parts(strata, m, False):
             self.require_enough(guarantee, name)
 
     def deciding_p_values(self, scores: np.ndarray, guarantee: Guarantee, strata: np.ndarray | None) -> np.ndarray:
         """Those that decisions under this guarantee go by."""
-        return self.p_values(scores, strata, _thins(guarantee))
+        return self.p_values(scores, strata, guarantee.needs_split)
 
     def decide(self, scores: np.ndarray, guarantee: Guarantee, strata: np.ndarray | None = None) -> Decision:
         p, cut = self.deciding_p_values(scores, guarantee, strata), np.empty(len(scores))
@@ -131,12 +166,13 @@ class Calibration:
                     f"{len(p)}: it takes {fewest} clear anomalies to flag any. About {fewest * (min(sizes) + 1)} "
                     "calibration samples would find a single one; or use alpha, or smaller batches."
                 )
-        return Decision(p, cut)
+        return Decision(p, cut, (p <= cut) & guarantee.lets_flag(scores))
 
     def alarming(self, values: np.ndarray, guarantee: Guarantee, cut: float, stratum: str | None) -> np.ndarray:
         """Which values of a heat map would be flagged as the score of a sample with this cut and stratum."""
         strata = None if stratum is None else np.full(values.size, stratum)
-        return self.deciding_p_values(values.ravel(), guarantee, strata).reshape(values.shape) <= cut
+        p = self.deciding_p_values(values.ravel(), guarantee, strata).reshape(values.shape)
+        return (p <= cut) & guarantee.lets_flag(values)
 
     def batch_p_value(
         self, scores: np.ndarray, strata: np.ndarray | None = None, groups: np.ndarray | None = None
@@ -148,21 +184,16 @@ class Calibration:
         if groups is not None:
             kept = one_per_group(groups, self.seed)
             scores, strata = scores[kept], None if strata is None else strata[kept]
-        shared = sum(len(rows) ** 2 / reference.n for _, rows, reference in self._parts(strata, len(scores), True))
-        return batch.batch_p_value(self.p_values(scores, strata, thinned=True), shared / len(scores))
+        p = self.p_values(scores, strata, thinned=True)
+        return batch.batch_p_value([(reference.n, p[rows]) for _, rows, reference in self._parts(strata, len(p), True)])
 
     def sizes_beside(self, groups: np.ndarray, strata: np.ndarray | None) -> dict[str, tuple[int, int]]:
         """For each stratum, its number of calibration groups, and that of groups among these test samples."""
-        tested = {name: len(np.unique(groups[rows])) for name, rows in _by_stratum(strata, len(groups))}
+        tested = {name: len(np.unique(groups[rows])) for name, rows in by_stratum(strata, len(groups))}
         return {name: (n, tested.get(name, 0)) for name, n in self.sizes.items()}
 
 
-def _thins(guarantee: Guarantee) -> bool:
-    """Both bounds rest on independent calibration scores, which the samples of one group are not."""
-    return guarantee.confidence is not None or guarantee.fdr is not None
-
-
-def _by_stratum(strata: np.ndarray | None, m: int) -> Iterator[tuple[str, np.ndarray]]:
+def by_stratum(strata: np.ndarray | None, m: int) -> Iterator[tuple[str, np.ndarray]]:
     if strata is None:
         yield "", np.arange(m)
     else:

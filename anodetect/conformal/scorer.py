@@ -1,15 +1,23 @@
 """P-values and alarms for anything that gives scores."""
 
+import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from anodetect.conformal.calibration import Calibration
+from anodetect.conformal.calibration import Calibration, require_one_each
 from anodetect.conformal.labels import as_labels
+from anodetect.conformal.monitor import Monitor
+from anodetect.conformal.prediction import Prediction, predicted
 from anodetect.conformal.sizes import Guarantee
+from anodetect.console import log
 from anodetect.errors import AnodetectError
+from anodetect.files import read_json, write_json
+
+FORMAT = "anodetect calibration"
 
 
 class Scored(NamedTuple):
@@ -18,7 +26,7 @@ class Scored(NamedTuple):
 
 
 class CalibratedScorer:
-    """A scoring function with its calibration scores. `guarantee` is what `flag` keeps unless told otherwise."""
+    """A scoring function with its calibration scores. `guarantee` is what alarms keep by default."""
 
     def __init__(self, score_fn: Callable[[Any], Any], calibration: Calibration, guarantee: Guarantee) -> None:
         self.score_fn, self.calibration, self.guarantee = score_fn, calibration, guarantee
@@ -33,9 +41,34 @@ class CalibratedScorer:
     def _groups(self, x: Any, groups: Any) -> np.ndarray | None:
         return as_labels(groups, "groups")
 
+    def _predicted(self, x: Any, strata: Any, guarantee: Guarantee) -> Prediction:
+        scores, strata = self._scored(x, strata)
+        require_one_each("strata", strata, len(scores))
+        errors = [None if np.isfinite(score) else f"sample {i} has the score {score}" for i, score in enumerate(scores)]
+        scores[~np.isfinite(scores)] = np.nan
+        return predicted(self.calibration, guarantee, scores, strata, errors, np.arange(len(scores)))
+
+    def under(self, guarantee: Guarantee) -> "CalibratedScorer":
+        """The model that keeps this guarantee."""
+        return self
+
     def p_values(self, x: Any, *, strata: Any = None) -> np.ndarray:
         """For each sample, how likely a normal one is to score at least as high."""
         return self.calibration.p_values(*self._scored(x, strata))
+
+    def predict(
+        self,
+        x: Any,
+        alpha: float | None = None,
+        *,
+        confidence: float | None = None,
+        fdr: float | None = None,
+        threshold: float | None = None,
+        strata: Any = None,
+    ) -> Prediction:
+        """Each sample's score, p-value, decision and explanation. One that cannot be scored gets an `error`."""
+        guarantee = self.guarantee_for(alpha, confidence, fdr, threshold)
+        return self.under(guarantee)._predicted(x, strata, guarantee)
 
     def flag(
         self,
@@ -44,24 +77,54 @@ class CalibratedScorer:
         *,
         confidence: float | None = None,
         fdr: float | None = None,
+        threshold: float | None = None,
         strata: Any = None,
     ) -> np.ndarray:
-        """Which samples are anomalies, as booleans."""
-        guarantee = self.guarantee_for(alpha, confidence, fdr)
-        scored = self._scored(x, strata)
-        return self.calibration.decide(scored.scores, guarantee, scored.strata).flagged
+        """Which samples are anomalies, as booleans. One that cannot be scored raises an error."""
+        model = self.under(guarantee := self.guarantee_for(alpha, confidence, fdr, threshold))
+        scored = model._scored(x, strata)
+        return model.calibration.decide(scored.scores, guarantee, scored.strata).flagged
 
     def batch_p_value(self, x: Any, *, groups: Any = None, strata: Any = None) -> float:
         """The p-value of "none of these samples is an anomaly"."""
         return self.calibration.batch_p_value(*self._scored(x, strata), self._groups(x, groups))
 
-    def guarantee_for(self, alpha: float | None, confidence: float | None, fdr: float | None) -> Guarantee:
-        """The model's own guarantee, changed by what is given. A new alpha keeps the confidence it was fitted with."""
-        if alpha is None and confidence is None and fdr is None:
-            return self.guarantee
-        if confidence is None and fdr is None:
-            confidence = self.guarantee.confidence
-        return Guarantee(self.guarantee.alpha if alpha is None else alpha, confidence, fdr)
+    def monitor(self, path: str | os.PathLike[str] | None = None) -> Monitor:
+        """For a stream of samples: a new one, or the one that was saved at `path`."""
+        return Monitor(self, path)
+
+    def guarantee_for(
+        self, alpha: float | None, confidence: float | None, fdr: float | None, threshold: float | None = None
+    ) -> Guarantee:
+        """The model's own guarantee, changed by what is given."""
+        guarantee = self.guarantee.changed(alpha, confidence, fdr, threshold)
+        if threshold is not None:
+            warn_if_idle(guarantee, self.under(guarantee).calibration)
+        return guarantee
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """The calibration alone. `anodetect.load(path, score_fn)` joins it with the function again."""
+        content = {"calibration": self.calibration.stored(), "guarantee": asdict(self.guarantee)}
+        write_json(Path(path).expanduser(), FORMAT, content)
+
+
+def warn_if_idle(guarantee: Guarantee, calibration: Calibration) -> None:
+    if guarantee.threshold is None:
+        return
+    lowest = min(calibration.thresholds(guarantee).values(), default=-np.inf)
+    if guarantee.threshold <= lowest:
+        log.warning(
+            f"threshold={guarantee.threshold:g} has no effect, since the calibration passes scores up to {lowest:.4g}. "
+            "It can only make alarms rarer. For more of them, raise alpha."
+        )
+
+
+def load_calibration(path: Path, score_fn: Any) -> CalibratedScorer:
+    with read_json(path, FORMAT) as stored:
+        calibration, guarantee = Calibration.from_stored(stored["calibration"]), Guarantee(**stored["guarantee"])
+    if not callable(score_fn):
+        raise AnodetectError(f"{path} holds a calibration without its scorer. Use anodetect.load(path, score_fn).")
+    return CalibratedScorer(score_fn, calibration, guarantee)
 
 
 def _scores_of(score_fn: Callable[[Any], Any], x: Any) -> np.ndarray:

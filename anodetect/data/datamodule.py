@@ -1,6 +1,6 @@
 """The one DataModule: train, validation, calibration and test splits of any source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +10,9 @@ from lightning import LightningDataModule, Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from anodetect.config.compose import configured
+from anodetect.config.compose import configured, shipped
 from anodetect.config.keys import ONE_DEVICE, PRECISIONS, TABLE_KEYS, predicts_strata
+from anodetect.config.schema import plain
 from anodetect.conformal.calibration import require_one_each
 from anodetect.conformal.labels import as_labels
 from anodetect.conformal.sizes import Guarantee
@@ -20,16 +21,20 @@ from anodetect.data.contamination import contaminated
 from anodetect.data.inputs import annotate, open_source, source_of
 from anodetect.data.loaders import SampleSet, loader
 from anodetect.data.source import Form, Samples, Source
-from anodetect.data.splits import calibration_mask, hold_out, shuffled_groups, shuffled_in_runs
+from anodetect.data.splits import Pool, hold_out, shuffled_groups, shuffled_in_runs
 from anodetect.data.tables.survey import Choices
 from anodetect.errors import AnodetectError, listed
 
 BATCH_SIZE = 64
-COMMAND_KEYS = ("setting", "digit", "seed", "alpha", "confidence", "fdr")
+COMMAND_KEYS = ("setting", "digit", "seed", "alpha", "confidence", "fdr", "threshold")
 SEALED = (
     "The calibration data was asked for while the Trainer was at work. A model that has learned from it, or was "
     "stopped or chosen by it, no longer keeps the false anomaly rate. Use the validation data."
 )
+
+
+MOST_TO_CROSS, WASTEFUL = 500, 0.75
+"""With more groups than this, a split costs little, unless it takes more than that share of a stratum."""
 
 
 @dataclass(frozen=True)
@@ -38,26 +43,36 @@ class Splits:
     is_validation: np.ndarray
     """The samples of `train` that no gradient step sees."""
     calibration: Samples
+    """Under cross-calibration, these are samples of `train`."""
     test: Samples
     form: Form
     """Learned from `train`."""
+
+    @property
+    def is_cross(self) -> bool:
+        return self.train.calibrate_too
 
 
 class DataModule(LightningDataModule):
     """Splits the normal samples outside the test set into training, validation and calibration data.
 
+    For a detector that is cross-calibrated, all of them train.
+
     Args:
         data: An option of the config group `data`, such as "mnist_sample" or "table"; or a whole training config.
         batch_size: Of the training batches; by default the module's own `batch_size`, or 64.
-        keys: `setting`, `digit`, `seed`, `alpha`, `confidence`, `fdr`, and those of `data`, such as `path`.
+        keys: `setting`, `digit`, `seed`, `alpha`, `confidence`, `fdr`, `threshold`, and those of `data`, like `path`.
     """
 
     def __init__(self, data: str | dict[str, Any] = "mnist", *, batch_size: int | None = None, **keys: Any) -> None:
         super().__init__()
         values = {key if key in COMMAND_KEYS or "." in key else f"data.{key}": value for key, value in keys.items()}
         self.config = configured(values, data=data) if isinstance(data, str) else data
-        self.guarantee = Guarantee(*(self.config[key] for key in ("alpha", "confidence", "fdr")))
+        self.guarantee = Guarantee.of(self.config)
         self.batch_size = batch_size
+        self._is_cross: bool | None = None
+        self._splits: dict[bool, Splits] = {}
+        self._known_digests: dict[int, Tensor] = {}
 
     @classmethod
     def of(
@@ -83,6 +98,8 @@ class DataModule(LightningDataModule):
         if predict_strata:
             data["stratum"] = f"predicted:{strata}" if isinstance(strata, str) else "predicted"
         annotate(source, data, self.config["seed"])
+        source.exclude(chosen.exclude or [])
+        data["exclude"] = plain(chosen.exclude)
         return self
 
     @cached_property
@@ -90,55 +107,112 @@ class DataModule(LightningDataModule):
         return open_source(self.config)
 
     @cached_property
-    def splits(self) -> Splits:
-        source, config = self.source, self.config
+    def _normal(self) -> Samples:
+        source = self.source
         normal = np.flatnonzero(~source.in_test & (source.is_anomaly == 0))
         if not len(normal):
             raise AnodetectError(f"{source.name} has no normal samples to train on.")
         groups = source.groups_of(normal)
         source.require_readable(normal)
-        if inferred := groups is not None and source.groups is None:
+        if groups is not None and source.groups is None:
             log.info(f"Some samples are copies or closely related: {len(normal)} make {len(set(groups))} groups.")
-        rng = None if source.in_time_order else np.random.default_rng([config["seed"], 1])
-        held = calibration_mask(
-            shuffled_in_runs(normal, source.run_length, rng)
+        return Samples(source, normal, groups)
+
+    def _rng(self) -> np.random.Generator | None:
+        return None if self.source.in_time_order else np.random.default_rng([self.config["seed"], 1])
+
+    def _pool(self, rng: np.random.Generator | None) -> Pool:
+        source, indices, groups = self.source, self._normal.indices, self._normal.groups
+        is_in_runs = groups is None and source.run_length > 1
+        return Pool(
+            shuffled_in_runs(indices, source.run_length, rng)
             if groups is None
-            else shuffled_groups(groups, len(normal), rng),
-            None if source.strata is None else source.strata[normal],
+            else shuffled_groups(groups, len(indices), rng),
+            None if source.strata is None else source.strata[indices],
             self.guarantee,
-            config["calibration"]["share"],
-            config["calibration"]["most"],
-            spare=1.5 if predicts_strata(config) else 1.0,  # some samples will be predicted into another class
-            inferred=inferred,
+            are_strata_predicted=predicts_strata(self.config),
+            are_groups_inferred=groups is not None and source.groups is None,
+            is_in_runs=is_in_runs,
         )
-        samples, test = Samples(source, normal, groups), Samples(source, np.flatnonzero(source.in_test))
-        train = samples[~held]
-        if share := config["data"].get("contamination"):
-            train = contaminated(train, np.append(normal[held], test.indices), share, config["seed"])
-            source.require_readable(train.indices)
-        return Splits(
-            train,
-            _validation_mask(train, rng, **config["validation"]),
-            samples[held],
-            test,
-            source.learn_form(train.indices),
-        )
+
+    @cached_property
+    def pool(self) -> Pool:
+        _ = self._normal  # which finds out whether the samples are in time order
+        return self._pool(self._rng())
+
+    def _crosses(self, is_steady: bool | None) -> bool:
+        """`is_steady` is that of the detector, and None for a module that cannot be refitted."""
+        calibration, pool = self.config["calibration"], self.pool
+        if (method := calibration.get("method", "auto")) != "auto":
+            return method == "cross" and not self.guarantee.needs_split
+        wants_split = self.guarantee.needs_split or self.config["data"].get("contamination") or calibration["sizes"]
+        if wants_split or self.source.in_time_order:
+            return False
+        if not pool.can_be_split:
+            return True
+        usual = shipped("", "train")["calibration"]
+        if is_steady is None or any(calibration[key] != usual[key] for key in ("share", "most")):
+            return False
+        return pool.least_share > WASTEFUL or (is_steady and pool.groups <= MOST_TO_CROSS)
+
+    def expect(self, is_steady: bool | None) -> None:
+        """Choose between a split and cross-calibration, for a module that has learned nothing yet."""
+        self._is_cross = self._crosses(is_steady)
+
+    @property
+    def splits(self) -> Splits:
+        if self._is_cross is None:
+            self.expect(None)
+        return self.divided(bool(self._is_cross))
+
+    def divided(self, is_cross: bool) -> Splits:
+        if is_cross not in self._splits:
+            self._splits[is_cross] = self._divided(is_cross)
+        return self._splits[is_cross]
+
+    def _divided(self, is_cross: bool) -> Splits:
+        source, config, samples = self.source, self.config, self._normal
+        pool, test = self._pool(rng := self._rng()), Samples(source, np.flatnonzero(source.in_test))
+        if is_cross:
+            train, calibration = replace(samples, calibrate_too=True), samples[pool.crossed()]
+        else:
+            trains, calibrates = pool.split(config["calibration"]["share"], config["calibration"]["most"])
+            train, calibration = samples[trains], samples[calibrates]
+            if share := config["data"].get("contamination"):
+                train = contaminated(train, np.append(samples.indices[~trains], test.indices), share, config["seed"])
+                source.require_readable(train.indices)
+        is_validation = _validation_mask(train, rng, **config["validation"])
+        return Splits(train, is_validation, calibration, test, source.learn_form(train.indices))
 
     def setup(self, stage: str | None = None) -> None:
         """Split the data, and bring it to the form and the device that the Trainer's module needs."""
         if (trainer := self.trainer) is None or trainer.state.status != "running":
+            self.expect(None)  # the loaders may train anything
             return self._conform(getattr(self.source, "form", None) or self.source.at_own_size(self.splits.form))
         require_suitable(trainer)
-        if "splits" not in vars(self):  # the calibration split grows to what the conformal callback needs
+        if False not in self._splits:  # the calibration split grows to what the conformal callback needs
             asked = (getattr(callback, "guarantee", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
             self.guarantee = next((wish for wish in asked if isinstance(wish, Guarantee)), self.guarantee)
+            vars(self).pop("pool", None)
         module = trainer.lightning_module
         self.serve(module, trainer.strategy.root_device)
         if stage == "fit":
-            self._note_learned(self._training_digests)
+            self._note_learned(self.training_digests)
+
+    def _suit(self, module: Any) -> None:
+        """A detector that has learned from exactly these samples can only be cross-calibrated, and any other not."""
+        is_detector, learned_from = hasattr(module, "form_for"), getattr(module, "learned_from", None)
+        self.expect(module.is_steady if is_detector else None)
+        if learned_from is not None and is_detector:
+            self._is_cross = len(learned_from) == len(self._normal) and self._digests(self._normal).equal(learned_from)
+        elif self._is_cross and not is_detector:
+            if self.pool.can_be_split:
+                raise AnodetectError("calibration.method=cross needs a detector, which can be refitted. Leave it out.")
+            self._is_cross = False
 
     def serve(self, module: Any, device: torch.device) -> None:
         """A detector keeps the form that it first learned in. Any other module gets images at their own size."""
+        self._suit(module)
         splits = self.splits
         self.require_unseen(getattr(module, "learned_from", None))
         self._conform(
@@ -153,21 +227,33 @@ class DataModule(LightningDataModule):
             self.source.conform(form)
         self.source.require_readable(np.append(self.splits.train.indices, self.splits.calibration.indices))
 
-    @cached_property
-    def _training_digests(self) -> Tensor:
-        return torch.tensor(self.source.digests(self.splits.train.indices))
+    def _digests(self, samples: Samples) -> Tensor:
+        """Of all normal samples, or of a training split: their numbers tell those apart."""
+        if len(samples) not in self._known_digests:
+            self._known_digests[len(samples)] = torch.tensor(self.source.digests(samples.indices))
+        return self._known_digests[len(samples)]
+
+    @property
+    def training_digests(self) -> Tensor:
+        return self._digests(self.splits.train)
 
     def _note_learned(self, digests: Tensor) -> None:
         """The module keeps a hash of each sample that it has ever learned from, as `learned_from`."""
         module: Any = self.trainer and self.trainer.lightning_module
         before = getattr(module, "learned_from", None)
-        module.learned_from = digests if before is None or before is digests else torch.cat([before, digests]).unique()
+        module.learned_from = (
+            digests if before is None or before.equal(digests) else torch.cat([before, digests]).unique()
+        )
 
     def require_unseen(self, learned_from: Tensor | None) -> None:
         """Equal samples in this training and calibration split are no leak: new data will repeat them as well."""
-        if learned_from is None or learned_from is self._training_digests:
+        if learned_from is None or learned_from.cpu().equal(self.training_digests):
             return
-        elsewhere = np.setdiff1d(learned_from.cpu(), self._training_digests)
+        if self.splits.is_cross:
+            raise AnodetectError(
+                "The model has learned from other data. To calibrate it on this, set calibration.method=split."
+            )
+        elsewhere = np.setdiff1d(learned_from.cpu(), self.training_digests)
         if seen := np.isin(self.source.digests(self.splits.calibration.indices), elsewhere).sum():
             raise AnodetectError(
                 f"The model has learned from {seen} of these calibration samples, so it would not keep the false "
@@ -181,7 +267,7 @@ class DataModule(LightningDataModule):
         if (learned_from := state["learned_from"]) is None:
             return
         self.require_unseen(learned_from)
-        if self._at_work() == "fit" and not np.isin(self._training_digests, learned_from.cpu()).all():
+        if self._at_work() == "fit" and not np.isin(self.training_digests, learned_from.cpu()).all():
             raise AnodetectError("The checkpoint is of a training on other data, which cannot go on with this data.")
         self._note_learned(learned_from.cpu())
 

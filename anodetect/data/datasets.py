@@ -31,7 +31,7 @@ def _in_order(given: DataLoader[Any]) -> DataLoader[Any]:
 
 
 def unpacked(given: Dataset[Any] | DataLoader[Any]) -> Any:
-    """All samples, read once: as one tensor, or as a list of PIL images."""
+    """All samples, read once: as one tensor, or as a list of images."""
     if isinstance(given, DataLoader):
         parts, join = [input_of(batch) for batch in _in_order(given)], torch.cat
     else:
@@ -40,9 +40,10 @@ def unpacked(given: Dataset[Any] | DataLoader[Any]) -> Any:
     if parts and isinstance(parts[0], Image.Image):
         return parts
     try:
-        return join([torch.as_tensor(part) for part in parts])
+        tensors = [torch.as_tensor(part) for part in parts]
+        samples = [sample for batch in tensors for sample in batch] if join is torch.cat else tensors
+        return samples if len({sample.shape for sample in samples}) > 1 else join(tensors)
     except (RuntimeError, TypeError, ValueError):
         raise AnodetectError(
-            f"The {type(given).__name__} must give at least one sample, and all as tensors or arrays of one shape, or "
-            "as PIL images."
+            f"The {type(given).__name__} must give at least one sample, and all as tensors, arrays or PIL images."
         ) from None

@@ -1,6 +1,7 @@
 """From a config, a path or a Python object to a source."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -69,17 +70,14 @@ def _in_memory(
         return folder.ImageFiles(name, files, ids, photo_size)
     if isinstance(x := _as_frame(x, is_to_score=form is not None), pd.DataFrame | Grid):
         return _table(name, x, chosen)
-    if isinstance(x, torch.Tensor):
-        x = x.detach().cpu().float() if x.dtype == torch.bfloat16 else x.detach().cpu()
     try:
-        array = np.asarray(x)
+        array = _as_array(x)
     except ValueError:
-        raise AnodetectError(
-            f"The samples of {name} differ in shape. Give one array, or a list of PIL images."
-        ) from None
+        return ImageArray(name, _images_of_several_sizes(x, name), photo_size)
     if array.dtype.names:
         return _table(name, pd.DataFrame(array), chosen)
-    if form is not None and _is_one_sample(array.shape, form):
+    is_list_of_images = isinstance(x, list | tuple) and array.ndim > 2 and hasattr(x[0], "shape")
+    if form is not None and not is_list_of_images and _is_one_sample(array.shape, form):
         array = array[None]
     if array.ndim in (1, 2) and array.dtype.kind != "c":
         return _table(name, pd.DataFrame(array), chosen)
@@ -88,13 +86,31 @@ def _in_memory(
             f"{name} is {type(x).__name__} of shape {array.shape}. Give rows (n, columns), images (n, height, width) "
             "with or without channels, a DataFrame, a torch Dataset or DataLoader, or the path of a folder or table."
         )
-    return ImageArray(name, torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"])), photo_size)
+    return ImageArray(name, _as_tensor(array), photo_size)
+
+
+def _as_array(x: Any) -> np.ndarray:
+    if isinstance(x, torch.Tensor):
+        x = x.detach().cpu().float() if x.dtype == torch.bfloat16 else x.detach().cpu()
+    return np.asarray(x)
+
+
+def _as_tensor(array: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+
+
+def _images_of_several_sizes(x: Any, name: str) -> list[torch.Tensor]:
+    arrays = [_as_array(item) if hasattr(item, "shape") else np.zeros(0) for item in x]
+    if not all(array.ndim in (2, 3) and array.dtype.kind in "biuf" for array in arrays):
+        raise AnodetectError(f"The samples of {name} differ in shape. Give rows of one length, or arrays of images.")
+    return [_as_tensor(array) for array in arrays]
 
 
 def _is_one_sample(shape: tuple[int, ...], form: Any) -> bool:
     if form.kind == "table":
         return len(shape) == 1 and len(form.header) > 1
-    return len(shape) == 2 or (len(shape) == 3 and (shape[2] in (1, 3, 4) or (shape[0] == 3 and form.channels == 3)))
+    is_colour = form.channels == form.given_channels == 3
+    return len(shape) == 2 or (len(shape) == 3 and (shape[2] in (1, 3, 4) or (shape[0] == 3 and is_colour)))
 
 
 def _all_normal(source: Source) -> Source:
@@ -114,20 +130,20 @@ def source_of(x: Any, photo_size: int, chosen: Choices) -> Source:
         source = folder.training_folder(path, photo_size)
     else:
         source = _all_normal(_in_memory(read_table(path, chosen.sheet), str(x), photo_size, chosen))
-    if not isinstance(source, Table) and chosen != Choices():
-        raise AnodetectError(f"{source.name} holds images, so it takes no columns, exclude, missing or id.")
+    if not isinstance(source, Table) and replace(chosen, exclude=None) != Choices():
+        raise AnodetectError(f"{source.name} holds images, so it takes no columns, missing or id.")
     return source
 
 
-def source_to_score(x: Any, form: Form, sheet: Any = None) -> Source:
-    """New samples, in the form that a model was fitted on."""
+def source_to_score(x: Any, form: Form, sheet: Any = None, is_normal: bool = False) -> Source:
+    """New samples, in the form that a model was fitted on. A folder that `is_normal` is read as for training."""
     source: Source
     if sheet is not None and not (is_path(x) and isinstance(form, TableForm)):
         raise AnodetectError("data.sheet is for the path of a spreadsheet. Leave it out.")
     if not is_path(x):
         source = _in_memory([x] if isinstance(x, Image.Image) else x, "The input", form=form)
     elif (path := existing(x)).is_dir() or path.suffix.lower() in folder.SUFFIXES:
-        source = folder.input_images(path)
+        source = folder.training_folder(path, 0) if is_normal and path.is_dir() else folder.input_images(path)
     else:
         source = _in_memory(read_table(path, sheet, form if isinstance(form, TableForm) else None), str(x), form=form)
     if isinstance(source, Table) != (form.kind == "table"):
@@ -195,9 +211,12 @@ def label_if_present(source: Source, label: Any, normal: str | None) -> None:
 
 def kind_of(config: dict[str, Any]) -> str:
     """The kind of data, judged by a few samples if the config does not say."""
-    if kind := config["data"]["kind"]:
-        return str(kind)
-    source = open_source(config)
+    return str(config["data"]["kind"] or kind_in(open_source(config)))
+
+
+def kind_in(source: Source) -> str:
+    if isinstance(source, Table):
+        return "table"
     return source.learn_form(np.flatnonzero(~source.in_test)[:: 1 + len(source) // 20]).kind
 
 
@@ -228,6 +247,7 @@ def open_source(config: dict[str, Any]) -> Source:
     if data.get("setting"):
         apply_setting(source, config["setting"], config["digit"], data.get("classes"))
     annotate(source, data, seed)
+    source.exclude(Choices.of(data).exclude or [])
     _set_development_apart(source, data)
     if data.get("contamination") is not None:
         spare_anomalies(source, seed)

@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, Protocol
 
@@ -15,6 +15,8 @@ from anodetect.console import progress
 from anodetect.errors import AnodetectError
 
 UNKNOWN = -1
+ROW = "row:"
+"""In `data.exclude`, this tells a table's rows from its columns."""
 VALUES_PER_BATCH = 2**20
 MOST_PER_BATCH = 4096
 
@@ -54,6 +56,8 @@ class Source(ABC):
         self.strata: np.ndarray | None = None
         self.run_length = 1
         """Samples are split in runs of so many, where neighbours in the file share an origin that is not recorded."""
+        self.origin_length = 1
+        """One sample from each stretch of so many is about independent of the others."""
         self.in_time_order = False
         """Whether samples were found to depend on those before them. The latest groups are then the ones held out."""
         self.chosen_class: str | list[str] | None = None
@@ -71,6 +75,21 @@ class Source(ABC):
     def names_of(self, indices: np.ndarray) -> dict[str, np.ndarray]:
         """The columns that name these samples in results, `id` among them."""
         return {"id": self.ids[indices]}
+
+    def named(self, name: Any) -> np.ndarray:
+        """The indices of the samples that an entry of `data.exclude` stands for."""
+        if not (number := str(name).removeprefix(ROW)).isdecimal() or int(number) >= len(self):
+            raise AnodetectError(f"{self.name} has no sample {name} to exclude. They count from 0 to {len(self) - 1}.")
+        return np.array([int(number)])
+
+    def entries_for(self, indices: np.ndarray) -> list[Any]:
+        """The inverse."""
+        return self.ids[indices].tolist()
+
+    def exclude(self, names: Iterable[Any]) -> None:
+        """These samples are neither learned from nor tested."""
+        for indices in map(self.named, names):
+            self.is_anomaly[indices], self.in_test[indices] = UNKNOWN, False
 
     @abstractmethod
     def learn_form(self, indices: np.ndarray) -> Form:
@@ -115,14 +134,17 @@ class Samples:
     indices: np.ndarray
     groups: np.ndarray | None = None
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    extracted: dict[Any, Tensor] = field(default_factory=dict, init=False)
-    """Features already computed for these samples, so that the members of an ensemble share them."""
+    extracted: dict[Any, tuple[np.ndarray, Tensor]] = field(default_factory=dict)
+    """Features that are already computed, with the indices of their samples. All subsets share this."""
+    calibrate_too: bool = False
+    """Whether these training samples are cross-calibrated. What is not refitted must hardly depend on them."""
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Samples":
-        return Samples(self.source, self.indices[rows], None if self.groups is None else self.groups[rows], self.device)
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, indices=self.indices[rows], groups=groups)
 
     @property
     def batch_size(self) -> int:

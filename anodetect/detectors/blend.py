@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from anodetect.config.schema import NotNegative, Positive, Scaling, Schema, Several
-from anodetect.data.splits import shuffled_groups
+from anodetect.data.splits import folds_of
 from anodetect.detectors.base import Detector, Train, in_chunks
 from anodetect.detectors.forest import Forest
-from anodetect.detectors.gaussian import principal_axes
+from anodetect.detectors.gaussian import linear_errors
 from anodetect.detectors.hull import hull_distance
 from anodetect.detectors.local_knn import spacing_of
 from anodetect.detectors.marginals import Fence, Tails, drifting
@@ -20,6 +20,7 @@ CAP = 2.5
 """In standard deviations. Beyond it, the neighbours have said all that they can, and the other checks rank a row."""
 RAMP = (0.985, 0.998)
 """Between these quantiles of the training rows, a check goes from saying nothing to saying all."""
+ROWS_A_COLUMN = 8
 FEW_COLUMNS = 8
 DRIFTING_WEIGHT = 0.1
 MOST_WANDERING = 1.5
@@ -52,6 +53,9 @@ class Blend(Detector):
     further from other groups than from their own, as in a process that wanders, neighbours say little about a new row.
     The forest then counts for every row. And a column that drifts has shown only a few of its levels, so it counts for
     little among the neighbours and not at all for its rare values. Otherwise later rows would break the rate.
+
+    Cross-calibration refits it for each fold. It then does without the forest, which is slow to grow and adds nothing
+    on so few rows, and without the prediction unless there are 8 rows for each column.
     """
 
     config: BlendConfig
@@ -62,6 +66,7 @@ class Blend(Detector):
     ramps: Tensor
     steady: Tensor
     forest_slope: Tensor
+    is_steady = True
 
     def build(self) -> None:
         self.bank, self.forest, self.tails, self.fence = TreeBank(), Forest(), Tails(), Fence()
@@ -72,46 +77,56 @@ class Blend(Detector):
         """The fence sees every row, though the bank holds only `most`."""
         self.features.fit(samples)
         x = self.features.extract(samples).flatten(1)
-        self.fence.fit(x)
         self.steady = ~drifting(x)
         rows = torch.randperm(len(x))[: self.config.most].sort().values
-        self.learn(self.scaler.fit(x[rows])(x[rows]), samples[rows.numpy()])
+        reference = torch.randperm(len(rows))[:MOST_REFERENCE]
+        self.forest.grow(x[rows[reference]], 0 if samples.calibrate_too else TREES, TREE_SAMPLES)
+        points, kept, checks = self._measure(x, rows, reference)
+        if samples.calibrate_too and len(x) < ROWS_A_COLUMN * self.width:
+            self.ramps[0, 1] = torch.inf
 
-    @property
-    def _weights(self) -> Tensor:
-        return torch.where(self.steady, 1.0, DRIFTING_WEIGHT)
-
-    def learn(self, z: Tensor, train: Train) -> None:
-        points = z * self._weights
-        kept = self.bank.fit(points, copies=self.config.k)
-        self.spacing = spacing_of(self.bank, points[kept], self.config.k)
-        mean, variances, axes = principal_axes(z)
-        precision = axes / (variances + 0.01 * variances.mean() + 1e-12) @ axes.T
-        self.mean, self.errors = mean.float(), (precision / precision.diag().sqrt()).float()
-        reference = torch.randperm(len(z))[:MOST_REFERENCE]
-        self.forest.grow(x := self.scaler.inverse(z[reference]), TREES, TREE_SAMPLES)
-        self.tails.fit(x * self.steady)
-
-        checks = self._checks(z[reference], x)
-        start, end = checks.quantile(checks.new_tensor(RAMP), 0)
-        # Where few or equal values leave those quantiles close together, a ramp must not become a step.
-        self.ramps = torch.stack([start, torch.maximum(end - start, 0.3 * checks.std(0)) + 1e-3 * start + 1e-6])
-        distances = self._held_out_distances(points, kept, reference, train.groups)
+        distances = self._held_out_distances(points, kept, reference, samples[rows.numpy()].groups)
         unit = 0.1 * distances.mean(0) + 1e-6
         deviation, mean = torch.std_mean((distances / unit).asinh(), 0)
         self.usual = torch.stack([unit, mean, deviation.clamp(min=0.1)])
         wandering = distances[:, 1].median().log().clamp(0, MOST_WANDERING)
         self.forest_slope = 2 * wandering / checks[:, 0].std().clamp(min=0.01)
 
+    def refitted(self, samples: Train) -> "Blend":
+        """It keeps the scale of the distances, which takes most of the time and hardly changes."""
+        twin, rows = self.twin(), torch.randperm(len(samples))[: self.config.most].sort().values
+        twin._measure(self.features.extract(samples).flatten(1), rows, torch.randperm(len(rows))[:MOST_REFERENCE])
+        twin.ramps[0, 1] += torch.where(self.ramps[0, 1].isinf(), torch.inf, 0)
+        return twin
+
+    @property
+    def _weights(self) -> Tensor:
+        return torch.where(self.steady, 1.0, DRIFTING_WEIGHT)
+
+    def _measure(self, x: Tensor, rows: Tensor, reference: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Learn from these `rows` of x. Returns their points, those that the bank kept, and the reference's checks."""
+        self.fence.fit(x)
+        z = self.scaler.fit(x[rows])(x[rows])
+        kept = self.bank.fit(points := z * self._weights, copies=self.config.k, skips_self=True)
+        self.spacing = spacing_of(self.bank, points[kept], self.config.k)
+        self.mean, self.errors = linear_errors(z)
+        self.tails.fit((x := x[rows[reference]]) * self.steady)
+
+        checks = self._checks(z[reference], x)
+        start, end = checks.quantile(checks.new_tensor(RAMP), 0)
+        # Where few or equal values leave those quantiles close together, a ramp must not become a step.
+        self.ramps = torch.stack([start, torch.maximum(end - start, 0.3 * checks.std(0)) + 1e-3 * start + 1e-6])
+        return points, kept, checks
+
     def _held_out_distances(self, z: Tensor, kept: Tensor, reference: Tensor, groups: np.ndarray | None) -> Tensor:
         """Those of the reference rows, each from the rows of other groups, as a new row's would be."""
-        fold = shuffled_groups(groups, len(z), np.random.default_rng(0)) % FOLDS
-        fold = torch.from_numpy(fold if fold.any() else np.arange(len(z)) % FOLDS)
+        by_group = folds_of(groups, len(z), FOLDS)
+        fold = torch.from_numpy(by_group if by_group.any() else np.arange(len(z)) % FOLDS)
         found = []
         for number in fold[reference].unique():
             others, bank = fold[kept.cpu()] != number, Bank()
             others |= not others.any()  # all rows are equal
-            own = bank.fit(z[kept[others]], copies=self.config.k)
+            own = bank.fit(z[kept[others]], copies=self.config.k, skips_self=True)
             found.append(self._distances(z[reference[fold[reference] == number]], bank, self.spacing[others][own]))
         return torch.cat(found)
 
@@ -149,6 +164,9 @@ class Blend(Detector):
 
     def score(self, z: Tensor) -> Tensor:
         return in_chunks(self._score, z.flatten(1), 2048)
+
+    def remembered(self) -> Tensor:
+        return self.bank.stored() / self._weights
 
     def explain(self, z: Tensor) -> Tensor:
         """The offset from the neighbours, less what the other columns' offsets account for."""

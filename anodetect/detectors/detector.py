@@ -1,12 +1,14 @@
 """The base class of all detectors."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import cache
 from inspect import get_annotations
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 from lightning import LightningModule, Trainer
 from torch import Tensor, nn
@@ -17,13 +19,17 @@ from anodetect.config.schema import Scaling, Schema, Several, checked, plain
 from anodetect.data.datamodule import DataModule
 from anodetect.data.loaders import SampleSet, loader, to_score
 from anodetect.data.source import Form, Samples
+from anodetect.data.splits import folds_of
 from anodetect.data.stored import form_from
+from anodetect.detectors.neighbours import Bank
 from anodetect.detectors.registry import identity, name_of
 from anodetect.devices import exactly
 from anodetect.errors import AnodetectError
 from anodetect.features import Features, build_features
 from anodetect.features.raw import Raw
 from anodetect.features.scaling import Scaler
+
+FOLDS = 10
 
 
 class DetectorConfig(Schema):
@@ -48,6 +54,8 @@ class Detector(LightningModule):
     """Whether the score's gradient may stand in for `explain` as the heat map of an image."""
     score_kind: Literal["plain", "improved"] | None = None
     """Of a paper's method: whether `score` is the paper's own, or improves on `plain_score`."""
+    is_steady = False
+    """Whether fits on nearly the same samples give nearly the same scores. Small sets are then cross-calibrated."""
 
     def __init__(
         self, features: Features | Choice = "auto", scaling: str | None = None, most: int | None = None, **keys: Any
@@ -166,6 +174,38 @@ class Detector(LightningModule):
         z = self.features.extract(samples.at_most(self.most or len(samples)))
         self.learn(self.scaler.fit(z)(z), samples)
 
+    @property
+    def fixed_features(self) -> dict[str, Features]:
+        """Those that have learned nothing from the data, and so can serve any other detector."""
+        return {key: features for key, features in self.shared_features.items() if features.is_fixed}
+
+    def remembered(self) -> Tensor | None:
+        """The training samples that it keeps, encoded and flat."""
+        bank = getattr(self, "bank", None)
+        return bank.stored() if isinstance(bank, Bank) and len(bank) and len(bank.centre) == self.width else None
+
+    def refitted(self, samples: Samples) -> Self:
+        """A copy with the same features that has learned from these samples alone."""
+        twin = self.twin()
+        twin.fit(samples)
+        return twin
+
+    def twin(self) -> Self:
+        return copy.deepcopy(self, {id(part): part for part in (*self.shared_features.values(), self.features)})
+
+    def scored_left_out(self, samples: Samples) -> dict[str, Tensor]:
+        """As `scored`, for the samples that it has learned from: each by a refit without the fold of its group."""
+
+        def of_fold(others: np.ndarray) -> dict[str, Tensor]:
+            twin = self.refitted(samples[others])
+            return twin.assess(twin.scaler(self.features.extract(samples[~others])))
+
+        return fold_by_fold(of_fold, samples, FOLDS)
+
+    def scored_own(self, samples: Samples) -> dict[str, Tensor]:
+        """A quick stand-in for `scored_left_out`, which serves to find suspects but not to calibrate."""
+        return joined([self.scored(x) for x in samples.batches("Looking for suspects")])
+
     # Lightning's hooks.
 
     @property
@@ -197,7 +237,6 @@ class Detector(LightningModule):
         splits = self.datamodule.splits
         with exactly(self.device):
             self.eval().fit(splits.train)
-        splits.train.extracted.clear()
         self.has_learned, validation = True, splits.train[splits.is_validation]
         self.prepared = {
             "train": range(len(splits.train)),
@@ -255,6 +294,17 @@ def take_shapes(module: nn.Module, state: dict[str, Tensor]) -> None:
         if name in state:
             owner, _, leaf = name.rpartition(".")
             setattr(module.get_submodule(owner), leaf, state[name].to(buffer.device))
+
+
+def fold_by_fold(outputs: Callable[[np.ndarray], dict[str, Tensor]], samples: Samples, count: int) -> dict[str, Tensor]:
+    """`outputs` gets a mask of all but one fold of the groups, and gives those of that fold."""
+    folds = folds_of(samples.groups, len(samples), count)
+    parts = joined([outputs(folds != fold) for fold in range(folds.max() + 1)])
+    return {name: value[folds.argsort(kind="stable").argsort()] for name, value in parts.items()}
+
+
+def joined(parts: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.cat([part[name] for part in parts]) for name in parts[0]}
 
 
 def in_chunks(function: Callable[[Tensor], Tensor] | nn.Module, z: Tensor, size: int = 512) -> Tensor:

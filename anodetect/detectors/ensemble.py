@@ -12,6 +12,7 @@ from anodetect.data.source import Samples
 from anodetect.data.splits import hold_out
 from anodetect.detectors.base import Detector
 from anodetect.detectors.factory import build
+from anodetect.detectors.registry import registered
 
 PRIOR_ROWS = 10
 
@@ -49,7 +50,7 @@ class Ensemble(Detector):
         held = hold_out(len(samples), samples.groups, share, self.config.most_held_out, rng)
         rest = samples[~held]
         for member in self.members:
-            member.trainer, member.is_member = self.trainer, True
+            member.trainer, member.is_member = self._trainer, True
             member.fit(rest)
             self.to(samples.device)
         scores = torch.cat([self._member_scores(x) for x in samples[held].batches("Weighting")])
@@ -60,6 +61,19 @@ class Ensemble(Detector):
         # Few rows say little about a member's spread, so it is drawn towards that of all members.
         variance = (len(scores) * variance + PRIOR_ROWS * variance.mean()) / (len(scores) + PRIOR_ROWS)
         self.weight = (inverse := variance.clamp(min=1e-4).rsqrt()) / inverse.sum()
+        for member in self.members if samples.calibrate_too and self.is_steady else ():
+            member.fit(samples)
+
+    @property
+    def is_steady(self) -> bool:  # type: ignore[override]
+        names = (member if isinstance(member, str) else member.get("name") for member in self.config.members)
+        return all(name in registered() and registered()[name].load().is_steady is True for name in names)
+
+    def refitted(self, samples: Samples) -> "Ensemble":
+        """With the same weights, so that its scores are on the same scale."""
+        twin = self.twin()
+        twin.members = nn.ModuleList(member.refitted(samples) for member in self.members)
+        return twin
 
     def _member_scores(self, x: Tensor) -> Tensor:
         z = {features: features(x) for features in {member.features for member in self.members}}

@@ -6,7 +6,7 @@ from typing import Any
 
 from hydra.utils import instantiate
 
-from anodetect.config.resolve import arguments_in, detector_spec
+from anodetect.config.resolve import arguments_in, detector_spec, members_of
 from anodetect.config.schema import check_arguments, checked
 from anodetect.data.source import Form
 from anodetect.detectors.base import Detector, Schedule, Trained
@@ -95,6 +95,14 @@ def class_and_spec(config: dict[str, Any], kind: str) -> tuple[Any, dict[str, An
         raise AnodetectError(f"{own.__name__} gets the input itself, so features has no effect. Leave it out.")
     check_arguments(own, arguments_in(model), "model.", typed=False)
     return own, None
+
+
+def is_steady(config: dict[str, Any], kind: str) -> bool | None:
+    """That of the detector which a config describes, before it exists. None for a plain module."""
+    own, spec = class_and_spec(config, kind)
+    if spec is None:
+        return None
+    return all((class_of(m) if m is not spec or own is None else own).is_steady is True for m in members_of(spec))
 
 
 def create(config: dict[str, Any], form: Form) -> Any:

@@ -25,6 +25,9 @@ class Forest(nn.Module):
 
     def grow(self, z: Tensor, count: int, samples: int) -> None:
         """So many trees, each from so many of the samples."""
+        if not count:
+            self.left = self.left[:0]
+            return
         from sklearn import ensemble
 
         size, seed = min(samples, len(z)), torch.initial_seed() % 2**32
@@ -46,6 +49,8 @@ class Forest(nn.Module):
 
     def isolation(self, z: Tensor, samples: int) -> Tensor:
         """From 0 to 1, and higher for what few splits isolate. `samples` is that of `grow`, and bounds the depth."""
+        if not len(self.left):
+            return z.new_zeros(len(z), dtype=torch.float64)
         columns, children = z.flatten(1).T.contiguous(), torch.stack([self.left, self.right], 2).flatten(1)
         node = self.left.new_zeros(len(self.left), len(z))
         for _ in range((samples - 1).bit_length()):

@@ -20,8 +20,17 @@ def principal_axes(z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     for chunk in z.split(4096):
         centred = chunk - mean
         covariance.addmm_(centred.T, centred)
+    shift = 1e-6 * covariance.diagonal().mean()  # without it, LAPACK can fail on many constant columns
+    covariance.diagonal().add_(shift)
     variances, axes = torch.linalg.eigh(covariance / len(z))
-    return mean, variances.clamp(min=0), axes
+    return mean, (variances - shift / len(z)).clamp(min=0), axes
+
+
+def linear_errors(z: Tensor) -> tuple[Tensor, Tensor]:
+    """`(z - mean) @ weights` is the error in predicting each column from the others, in deviations of that error."""
+    mean, variances, axes = principal_axes(z)
+    precision = axes / (variances + 0.01 * variances.mean() + 1e-12) @ axes.T
+    return mean.float(), (precision / precision.diag().sqrt()).float()
 
 
 class Gaussian(nn.Module):

@@ -38,12 +38,13 @@ class Hull(Detector):
     """
 
     config: HullConfig
+    is_steady = True
 
     def build(self) -> None:
         self.bank = Bank()
 
     def learn(self, z: Tensor, train: Train) -> None:
-        self.bank.fit(z, copies=self.config.k)
+        self.bank.fit(z, copies=self.config.k, skips_self=True)
 
     def explain(self, z: Tensor) -> Tensor:
         return self.bank.offset(z, self.config.k)

@@ -17,6 +17,7 @@ class IsolationForest(Detector, Forest):
     """Samples that random splits isolate quickly are anomalies (Liu et al. 2008)."""
 
     config: IsolationForestConfig
+    is_steady = True
 
     def learn(self, z: Tensor, train: Train) -> None:
         self.grow(z, self.config.trees, self.config.tree_samples)

@@ -13,7 +13,7 @@ def spacing_of(bank: Bank, points: Tensor, k: int) -> Tensor:
 
     That tenth keeps repeated rows from making their surroundings infinitely strict.
     """
-    spacing = bank.search(points, k + 1)[0][:, 1:].mean(1)
+    spacing = bank.search(points, k)[0].mean(1)
     return spacing + 0.1 * spacing.mean() + 1e-12
 
 
@@ -32,13 +32,14 @@ class LocalKNN(Detector):
 
     config: LocalKNNConfig
     spacing: Tensor
+    is_steady = True
 
     def build(self) -> None:
         self.bank = Bank()
         self.register_buffer("spacing", torch.zeros(0))
 
     def learn(self, z: Tensor, train: Train) -> None:
-        kept = self.bank.fit(z, copies=self.config.k)
+        kept = self.bank.fit(z, copies=self.config.k, skips_self=True)
         self.spacing = spacing_of(self.bank, z[kept], 2 * self.config.region)
 
     def explain(self, z: Tensor) -> Tensor:

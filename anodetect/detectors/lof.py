@@ -24,6 +24,7 @@ class LOF(Detector):
     config: LOFConfig
     radius: Tensor
     density: Tensor
+    is_steady = True
 
     def build(self) -> None:
         self.bank = Bank()

@@ -19,6 +19,7 @@ class Mahalanobis(Detector):
     """
 
     config: MahalanobisConfig
+    is_steady = True
 
     def build(self) -> None:
         self.gaussian = Gaussian(self.config.shrinkage)

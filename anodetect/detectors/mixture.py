@@ -74,6 +74,7 @@ class Mixture(Detector):
     """
 
     config: MixtureConfig
+    is_steady = True
 
     def build(self) -> None:
         if self.width > MOST_FEATURES:

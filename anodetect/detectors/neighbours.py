@@ -1,6 +1,7 @@
 """Exact nearest-neighbour search in bounded memory."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,9 @@ from torch import Tensor, nn
 DISTANCES_AT_ONCE = 2**21
 BLOCK = 64
 SPARE = 4
+FAR = 1e12
+ITSELF = 1e-5
+"""A point this close to a query, by the share of its distance from the centre, is the query up to rounding."""
 MOST_FOR_TREE, FEWEST_FOR_TREE = 10, 2048
 
 
@@ -33,28 +37,44 @@ def smallest(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 class Bank(nn.Module):
-    """Training points. Neighbours and distances do not depend on the batch that a query comes in."""
+    """Training points. Neighbours and distances do not depend on the batch that a query comes in.
+
+    With `skips_self`, a query is not its own neighbour: one point that equals it is passed over. A training sample then
+    scores as it would if it were new.
+    """
 
     points: Tensor
     norms: Tensor
     centre: Tensor
+    skips_self: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         for name in ("points", "norms", "centre"):
             self.register_buffer(name, torch.zeros(0))
+        self.register_buffer("skips_self", torch.tensor(False))
 
     def __len__(self) -> int:
         return int(self.norms.isfinite().sum())
 
-    def fit(self, z: Tensor, copies: int = 1) -> Tensor:
+    def fit(self, z: Tensor, copies: int = 1, skips_self: bool = False) -> Tensor:
         """Store the rows, each at most `copies` times, and return which were kept."""
         z = z.flatten(1)
-        kept = _without_repeats(z, copies)
+        kept = _without_repeats(z, copies + skips_self)
+        self.skips_self = torch.tensor(skips_self, device=z.device)
         self.centre, padding = z.mean(0), -len(kept) % BLOCK
         self.points = F.pad(z[kept].sub_(self.centre), (0, 0, 0, padding))
         self.norms = F.pad(self.points[: len(kept)].norm(dim=1).square(), (0, padding), value=torch.inf)
         return kept
+
+    def without(self, hidden: Tensor) -> Self:
+        """A copy in which the points with these indices are too far away to be neighbours."""
+        other = copy.deepcopy(self)
+        other.points[hidden], other.norms[hidden] = FAR, FAR**2 * self.points.shape[1]
+        return other
+
+    def stored(self) -> Tensor:
+        return self.points[: len(self)] + self.centre
 
     def centred(self, z: Tensor) -> Tensor:
         return z.flatten(1) - self.centre
@@ -68,6 +88,13 @@ class Bank(nn.Module):
         return (self.centred(z) - self.points[self.search(z, k)[1]].mean(1)).view_as(z)
 
     def search_centred(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        if not self.skips_self or len(self) < 2:
+            return self._nearest(queries, k)
+        distances, indices = self._nearest(queries, k + 1)
+        is_own = distances[:, :1] <= ITSELF * queries.norm(dim=1, keepdim=True)
+        return distances[:, 1:].where(is_own, distances[:, :-1]), indices[:, 1:].where(is_own, indices[:, :-1])
+
+    def _nearest(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         size = len(self)
         fewest = min(256, max(64, 2 * queries.shape[1]))  # wide rows need large products, narrow ones the cache
         rows = max(fewest, min(DISTANCES_AT_ONCE // len(self.points), DISTANCES_AT_ONCE // (k * queries.shape[1])))
@@ -98,9 +125,9 @@ class TreeBank(Bank):
 
     tree_of: tuple[Tensor, Any] | None = None
 
-    def search_centred(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    def _nearest(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         if queries.device.type != "cpu" or queries.shape[1] > MOST_FOR_TREE or len(self) < max(k + 1, FEWEST_FOR_TREE):
-            return super().search_centred(queries, k)
+            return super()._nearest(queries, k)
         if self.tree_of is None or self.tree_of[0] is not self.points:
             from scipy.spatial import KDTree
 

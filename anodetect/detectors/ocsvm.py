@@ -25,6 +25,7 @@ class OCSVM(Detector):
     support: Tensor
     log_weight: Tensor
     gamma: Tensor
+    is_steady = True
 
     def build(self) -> None:
         for name in ("support", "log_weight", "gamma"):

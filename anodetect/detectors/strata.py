@@ -1,5 +1,6 @@
 """Predicted strata."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,11 +23,15 @@ class NearestClass(nn.Module):
         self.scaler = Scaler("standard" if features.is_table else "none")
         self.register_buffer("classes", torch.zeros(0))
 
-    def fit(self, samples: Samples, classes: Tensor) -> None:
+    def fit(self, samples: Samples, names: list[str]) -> None:
         self.features.fit(samples)
-        rows = torch.randperm(len(samples))[:MOST]
-        z = self.features.extract(samples[rows.numpy()])
-        self.classes = classes[rows].to(z.device)[self.bank.fit(self.scaler.fit(z)(z))]
+        samples = samples[torch.randperm(len(samples))[:MOST].numpy()]
+        assert samples.source.strata is not None
+        z, classes = self.features.extract(samples), np.searchsorted(names, samples.source.strata[samples.indices])
+        self.classes = torch.from_numpy(classes).to(z.device)[self.bank.fit(self.scaler.fit(z)(z))]
+
+    def nearest(self, z: Tensor) -> Tensor:
+        return self.classes[self.bank.search(self.scaler(z), 1)[1][:, 0]]
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.classes[self.bank.search(self.scaler(self.features(x)), 1)[1][:, 0]]
+        return self.nearest(self.features(x))

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
+from anodetect.conformal.prediction import of_rows
 from anodetect.conformal.sizes import Guarantee
 from anodetect.console import log
 from anodetect.errors import AnodetectError
@@ -19,8 +20,8 @@ from anodetect.report.gallery import Card, Gallery, Reasons, pictures_of, reason
 from anodetect.runs.run import Run, by_count
 
 MOST_ROWS = 50
-Checkpoint = tuple[Path, int]
-"""A model's file, and when that was written."""
+Checkpoint = tuple[Path, int, Guarantee]
+"""A model's file, when that was written, and what its run keeps."""
 
 
 @dataclass(frozen=True)
@@ -37,25 +38,24 @@ class Scored:
 
     samples: Any
     names: pd.DataFrame
-    scores: np.ndarray
-    strata: np.ndarray | None
+    assessment: Any
     problems: list[str]
     pixels: np.ndarray | None = None
     explanation: np.ndarray | None = None
 
 
 def _checkpoint(run: Run) -> Checkpoint:
-    from anodetect.model.calibrated import checkpoint_file
+    from anodetect.model.storing import checkpoint_file
 
     file = checkpoint_file(run.checkpoint)
-    return file, file.stat().st_mtime_ns if file.exists() else 0
+    return file, file.stat().st_mtime_ns if file.exists() else 0, run.guarantee
 
 
 @st.cache_resource(max_entries=12, show_spinner="Loading the model")
 def _model(checkpoint: Checkpoint) -> Any:
-    from anodetect.model.calibrated import load
+    from anodetect.model.storing import load
 
-    return load(checkpoint[0])
+    return load(checkpoint[0]).under(checkpoint[2])
 
 
 def _open(model: Any, upload: Upload) -> Any:
@@ -81,6 +81,7 @@ def _open(model: Any, upload: Upload) -> Any:
 def _score(checkpoint: Checkpoint, upload: Upload) -> Scored:
     from anodetect.data.images.pixels import thumbnails
     from anodetect.model.explaining import pictures
+    from anodetect.model.scorer import Assessment
 
     model, heard = _model(checkpoint), BufferingHandler(1000)
     heard.setLevel(logging.WARNING)
@@ -89,13 +90,12 @@ def _score(checkpoint: Checkpoint, upload: Upload) -> Scored:
         scorer, samples = model.scorer, model.samples(_open(model, upload))
     finally:
         log.removeHandler(heard)
-    result = scorer.gather(samples, map(scorer, samples.batches("Scoring", strict=False)))
+    result = scorer.attempt(samples)
     samples = samples[readable := ~np.isnan(result.scores)]
     scored = Scored(
         samples,
         pd.DataFrame(samples.source.names_of(samples.indices)),
-        result.scores[readable],
-        None if result.strata is None else result.strata[readable],
+        Assessment(result.scores[readable], of_rows(result.strata, readable), None),
         [*(record.getMessage() for record in heard.buffer), *samples.source.errors.values()],
     )
     if scorer.form.kind != "table" and len(samples):
@@ -117,17 +117,18 @@ def _reasons(model: Any, samples: Any, guarantee: Guarantee) -> list[Reasons | N
 def _show_result(run: Run, upload: Upload, alpha: float | None) -> list[str]:
     """Returns what the user should know besides."""
     model, scored = _model(checkpoint := _checkpoint(run)), _score(checkpoint, upload)
-    guarantee, problems = run.guarantee if alpha is None else model.guarantee_for(alpha, None, None), scored.problems
-    if not len(scored.scores):
+    guarantee, problems = run.guarantee if alpha is None else run.guarantee_at(alpha), scored.problems
+    if not len(scores := scored.assessment.scores):
         return problems
-    p, flagged = model.calibration.p_values(scored.scores, scored.strata), np.zeros(len(scored.scores), dtype=bool)
-    fewest = min(model.calibration.sizes[name] for name in ({""} if scored.strata is None else set(scored.strata)))
+    strata = scored.assessment.strata
+    fewest = min(model.calibration.sizes[name] for name in ({""} if strata is None else set(strata)))
     if caution := too_few(run.method, fewest, guarantee):
         problems = [caution, *problems]
+        p, flagged = model.calibration.p_values(scores, strata), np.zeros(len(scores), dtype=bool)
     else:
-        decision = model.calibration.decide(scored.scores, guarantee, scored.strata)
-        p, flagged = decision.p_values, decision.flagged
-    cards, top = [], np.argsort(-scored.scores)[:MOST_ROWS]
+        prediction = model.judge(scored.samples, scored.assessment, guarantee)
+        p, flagged = prediction.p_value, prediction.flagged
+    cards, top = [], np.argsort(-scores)[:MOST_ROWS]
     shown = titles(by_count(scored.names.iloc[top]))
     for i, title, why in zip(top, shown, _reasons(model, scored.samples[top], guarantee), strict=True):
         drawn = {} if scored.pixels is None else pictures_of(scored.pixels, scored.explanation, flagged[i])
@@ -135,7 +136,7 @@ def _show_result(run: Run, upload: Upload, alpha: float | None) -> list[str]:
     counted = f": flagged {flagged.sum()} of {len(p)} rows. The most anomalous" if len(p) > 1 else ""
     show("gallery", Gallery(run.method + counted, None, cards))
     if len(p) > 1:
-        offer_csv(scored.names.assign(score=scored.scores, p_value=p, flagged=flagged), run)
+        offer_csv(scored.names.assign(score=scores, p_value=p, flagged=flagged), run)
     return problems
 
 

@@ -89,18 +89,33 @@ class Gradients(Features):
         histograms = ((votes @ self.pool).mT @ self.pool).flatten(1).sqrt()
         return torch.cat([F.normalize(histograms), tone, centres], 1)
 
+    def _smoothest(self, count: int) -> Tensor:
+        """The slowest waves over cells and directions: axes that need no data, and serve few images as well as PCA."""
+        cells, directions = torch.arange(self.pool.shape[1]), torch.arange(self.directions)
+        over_cells = torch.cos(math.pi * (cells[:, None] + 0.5) * cells / len(cells))
+        angles = 2 * math.pi * directions[:, None] * directions / len(directions)
+        waves = torch.kron(angles.cos() + angles.sin(), torch.kron(over_cells, over_cells))
+        turns = torch.minimum(directions, len(directions) - directions)
+        roughness = 2 * turns[:, None, None] ** 2 + cells[:, None] ** 2 + cells**2
+        return F.normalize(waves[:, roughness.flatten().argsort(stable=True)[:count]], dim=0)
+
     def learn(self, train: Samples) -> None:
+        """Samples that calibrate too get no PCA: it would keep more of them than of new ones."""
         x = torch.cat([reshape(x, (1, self.size, self.size)) for x in train.at_most(MOST_FOR_PCA).batches("Features")])
-        # A PCA of normal images alone would drop the very directions in which anomalies differ, so it sees them in
-        # all eight turns and mirrorings.
-        parts = x[torch.randperm(len(x))].repeat(min(8, MOST_FOR_PCA // len(x)), 1, 1, 1).chunk(8)
-        x = torch.cat([(part.flip(3) if i > 3 else part).rot90(i, (2, 3)) for i, part in enumerate(parts)])
+        if not train.calibrate_too:
+            # A PCA of normal images alone would drop the very directions in which anomalies differ, so it sees them in
+            # all eight turns and mirrorings.
+            parts = x[torch.randperm(len(x))].repeat(min(8, MOST_FOR_PCA // len(x)), 1, 1, 1).chunk(8)
+            x = torch.cat([(part.flip(3) if i > 3 else part).rot90(i, (2, 3)) for i, part in enumerate(parts)])
         described = torch.cat([self._describe(chunk) for chunk in x.split(CHUNK)])
         self.mean, components = described.mean(0), self.shape[0] - len(TONE_FLOORS)
         histograms, tone = (described - self.mean).tensor_split([-len(TONE_FLOORS)], 1)
-        _, singular, axes = torch.svd_lowrank(histograms, min(components + 32, *histograms.shape), niter=3)
-        spread = (self.tone * singular[:components].square().sum() / len(x)).sqrt().clamp(min=1e-3)
-        axes = F.pad(axes, (0, components))[:, :components]
+        if train.calibrate_too:
+            axes = self._smoothest(components).to(x.device)
+        else:
+            axes = torch.svd_lowrank(histograms, min(components + 32, *histograms.shape), niter=3)[2]
+            axes = F.pad(axes, (0, components))[:, :components]
+        spread = (self.tone * (histograms @ axes).square().sum() / len(x)).sqrt().clamp(min=1e-3)
         self.axes = torch.block_diag(axes, torch.diag(spread / tone.std(0).maximum(x.new_tensor(TONE_FLOORS))))
 
     def locate(self, x: Tensor, residual: Tensor) -> Tensor:

@@ -28,6 +28,10 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def _prepare(module: "Pretrained", _: Any) -> None:
+    module.prepare()
+
+
 class Pretrained(Features):
     """The network's pooled output as a unit vector, or with `blocks` a grid of patch features from those blocks.
 
@@ -36,6 +40,7 @@ class Pretrained(Features):
     """
 
     low_precision: Tensor
+    is_fixed = True
 
     def __init__(
         self,
@@ -56,7 +61,7 @@ class Pretrained(Features):
         is_whole = dict(outline.named_buffers()).keys() <= outline.state_dict().keys()
         self.network = outline.to_empty(device="cpu") if is_whole else self._pruned(self._create("cpu"))
         self.register_buffer("low_precision", torch.tensor(False))
-        self.register_load_state_dict_post_hook(lambda module, _: module.prepare())
+        self.register_load_state_dict_post_hook(_prepare)
 
     def _create(self, device: str) -> Any:
         import timm

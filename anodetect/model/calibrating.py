@@ -1,5 +1,8 @@
 """From a fitted module to a calibrated model."""
 
+import copy
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,16 +13,21 @@ from anodetect.config.keys import predicts_strata
 from anodetect.config.resolve import vector_features
 from anodetect.conformal.calibration import Calibration
 from anodetect.conformal.sizes import Guarantee, smallest_alpha
-from anodetect.console import log
-from anodetect.data.datamodule import DataModule
+from anodetect.console import log, quietly
+from anodetect.data.datamodule import DataModule, Splits
+from anodetect.data.images.folder import ImageFiles
 from anodetect.data.source import Samples
+from anodetect.data.tables.table import Table
 from anodetect.detectors.base import Detector
 from anodetect.detectors.own import Own
 from anodetect.detectors.trained import snapshot
 from anodetect.devices import exactly, seeded
 from anodetect.errors import AnodetectError
+from anodetect.model.accepted import examples_for
 from anodetect.model.calibrated import Model
-from anodetect.model.scorer import Scorer
+from anodetect.model.crossing import assessed_left_out, fitted_anew
+from anodetect.model.scorer import Assessment, Scorer
+from anodetect.model.suspects import find_suspects, in_words
 
 TIE = 1e-5
 """Scores that differ by this share of their size are equal up to rounding."""
@@ -29,47 +37,111 @@ NOT_ROUNDING = 0.02
 def calibrated(module: Any, data: DataModule, guarantee: Guarantee, device: torch.device) -> Model:
     """The model holds a copy of the module, so that training it further cannot outdate the calibration."""
     data.serve(module, device)
-    config, held = data.config, data.splits.calibration
+    config, splits = data.config, data.splits
     with seeded(config["seed"], device), exactly(device):
-        scorer = _scorer(module, data, device)
-        atol = _tie_tolerance(scorer, data.splits.train.at_most(min(256, held.batch_size)))
-    assessed = scorer.assess(held, "Calibrating", with_plain=True)
-    calibration = Calibration(assessed.scores, held.groups, assessed.strata, atol, TIE, config["seed"])
-    for name in scorer.classes["names"] if scorer.classes else calibration.sizes:
-        calibration.require_enough(guarantee, name)
+        model, assessed = _model(_copy_of(module, data), splits, config, guarantee, module._trainer)
+        if "path" in config["data"]:  # public data is known to be clean
+            others = None if splits.is_cross else splits.train[data.source.is_anomaly[splits.train.indices] == 0]
+            model.found = find_suspects(model.scorer, splits.calibration, assessed.scores, assessed.heat, others)
+    model.learned = _telling(data.training_digests.numpy(), isinstance(data.source, Table))
+    if splits.is_cross and model.scorer.detector.is_steady and data.pool.can_be_split:
+        model.split = _with_split(model.scorer.detector, data, device)
+    splits.train.extracted.clear()
+    if len(model.suspects):
+        log.warning(in_words(model.found, splits.calibration, model.calibration, guarantee, config["data"]))
+    _announce(model := model.under(guarantee))
+    return model
+
+
+def _announce(model: Model) -> None:
+    model.require_keeping()
+    calibration, guarantee = model.calibration, model.guarantee
     n = min(calibration.sizes.values())
     unit = "samples" if calibration.groups is None else "groups"
     where = "" if calibration.strata is None else " in the smallest stratum"
-    log.info(
-        f"With {n} calibration {unit}{where}, the smallest usable alpha is {smallest_alpha(n, guarantee.confidence):g}."
+    least = smallest_alpha(n, guarantee.confidence)
+    log.info(f"With {n} calibration {unit}{where}, the smallest usable alpha is {least:g}.")
+
+
+def _telling(digests: np.ndarray, is_table: bool) -> np.ndarray:
+    """Where rows repeat by chance, a fresh one may equal a learned one, so their hashes tell nothing."""
+    distinct = np.unique(digests)
+    return distinct[:0] if is_table and len(distinct) < 0.99 * len(digests) else distinct
+
+
+def _copy_of(module: Any, data: DataModule) -> Detector:
+    if isinstance(module, Detector):
+        module.require_learned()
+        return snapshot(module)
+    if getattr(module, "learned_from", None) is None and is_overridden("training_step", module):
+        log.warning(
+            "What this module has learned from is not known. The false anomaly rate holds only if it has not seen "
+            "the calibration samples. To have that checked, load its checkpoint through the Trainer's ckpt_path."
+        )
+    return Own(snapshot(module), data.source.form)
+
+
+def _model(
+    detector: Detector, splits: Splits, config: dict[str, Any], guarantee: Guarantee, trainer: Any = None
+) -> tuple[Model, Assessment]:
+    held, source = splits.calibration, splits.train.source
+    scorer = _scorer(detector, splits.train, config)
+    atol = _tie_tolerance(scorer, splits.train.at_most(min(256, held.batch_size)))
+    if splits.is_cross:
+        assessed = assessed_left_out(scorer, splits.train, held, trainer)
+    else:
+        assessed = scorer.assess(held, "Calibrating", with_plain=True)
+    origins = held.indices // source.origin_length if source.origin_length > 1 and held.groups is None else None
+    calibration = Calibration(
+        assessed.scores, held.groups, assessed.strata, atol, TIE, config["seed"], splits.is_cross, origins
     )
     keys = {key: config["data"].get(key) for key in ("group", "stratum", "label", "normal")}
     keys |= {"group": None} if keys["group"] == "none" else {}
-    return Model(scorer, calibration, guarantee, keys, assessed.plain)
+    return Model(scorer.eval(), calibration, guarantee, keys, assessed.plain), assessed
 
 
-def _scorer(module: Any, data: DataModule, device: torch.device) -> Scorer:
-    source, train = data.source, data.splits.train
-    if isinstance(module, Detector):
-        module.require_learned()
-        detector = snapshot(module)
-    else:
-        if getattr(module, "learned_from", None) is None and is_overridden("training_step", module):
-            log.warning(
-                "What this module has learned from is not known. The false anomaly rate holds only if it has not seen "
-                "the calibration samples. To have that checked, load its checkpoint through the Trainer's ckpt_path."
-            )
-        detector = Own(snapshot(module), source.form)
-    if not predicts_strata(data.config):
-        return Scorer(detector, None).to(device).eval()
-    assert source.strata is not None
+def _scorer(detector: Detector, train: Samples, config: dict[str, Any]) -> Scorer:
+    source, classes = train.source, None
     train = train[source.is_anomaly[train.indices] == 0]  # what contaminates it has no class among the normal ones
-    names, classes = np.unique(source.strata[train.indices], return_inverse=True)
-    features = vector_features(data.config["features"], source.form.kind)
-    scorer = Scorer(detector, {"features": features, "names": names.tolist()}).to(device).eval()
-    assert scorer.classifier is not None
-    scorer.classifier.fit(train, torch.from_numpy(classes))
+    if predicts_strata(config):
+        assert source.strata is not None
+        names = np.unique(source.strata[train.indices]).tolist()
+        classes = {"features": vector_features(config["features"], source.form.kind), "names": names}
+    scorer = Scorer(detector, classes).to(train.device).eval()
+    if scorer.classifier is not None:
+        scorer.classifier.fit(train, names)
+    if (part := scorer.remembering).is_steady and not hasattr(part, "bank"):  # for `update`
+        examples = train[torch.randperm(len(train))[: examples_for(part.width)].numpy()]
+        scorer.accepted.examples = part.scaler(part.features.extract(examples)).flatten(1)
     return scorer
+
+
+def _split_model(detector: Detector, data: DataModule, device: torch.device) -> Model | None:
+    """What `calibration.method=split` would give. Whatever prevents it leaves the cross-calibrated model usable."""
+    form = data.source.form
+    try:
+        with quietly(), seeded(data.config["seed"], device), exactly(device):
+            splits = data.divided(is_cross=False)
+            splits.train.device = splits.calibration.device = device
+            data.source.conform(splits.form)
+            data.source.to(device)
+            return _model(
+                fitted_anew(detector, splits.train, detector.fixed_features), splits, data.config, data.guarantee
+            )[0]
+    except AnodetectError:
+        return None
+    finally:
+        with quietly():
+            data.source.conform(form)
+            data.source.to(device)
+
+
+def _with_split(detector: Detector, data: DataModule, device: torch.device) -> Callable[[], Model | None]:
+    """Made now if files or costly features are at hand. Otherwise it can wait until it is needed or saved."""
+    if detector.fixed_features or isinstance(data.source, ImageFiles):
+        split = _split_model(detector, data, device)
+        return lambda: split
+    return cache(partial(_split_model, detector, copy.deepcopy(data, {id(data.trainer): None}), device))
 
 
 def _require_sample_alone(scorer: Scorer, x: torch.Tensor, scores: torch.Tensor) -> None:

@@ -9,8 +9,8 @@ from anodetect.errors import AnodetectError
 from anodetect.files import atomic, is_intact
 
 FORMAT = "anodetect"
-VERSION = 2
-"""Version 2 gave some networks more state. Each of those fills it in when it loads that of version 1."""
+VERSION = 3
+"""Each version added state. What an older file lacks is filled in as it is loaded."""
 
 
 def write(path: Path, content: dict[str, Any]) -> None:

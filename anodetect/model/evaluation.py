@@ -1,6 +1,6 @@
 """The conformal evaluation of a test split or of new input."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ import torch.nn.functional as F
 
 from anodetect.config.resolve import in_words
 from anodetect.conformal import intervals, metrics
-from anodetect.conformal.calibration import Calibration, Decision
+from anodetect.conformal.drift import Drift
+from anodetect.conformal.prediction import Prediction, of_rows
 from anodetect.conformal.rates import alarm_metrics
 from anodetect.conformal.sizes import Guarantee, chance_range
 from anodetect.data.images.folder import ImageFiles
@@ -18,7 +19,6 @@ from anodetect.data.images.pixels import read_image, thumbnails
 from anodetect.data.source import UNKNOWN, Samples
 from anodetect.errors import AnodetectError
 from anodetect.model.calibrated import Model
-from anodetect.model.scorer import Assessment
 
 PIXEL_BINS = 4096
 MOST_THUMBNAILS = 1000
@@ -29,9 +29,11 @@ class Evaluation:
     metrics: dict[str, Any]
     scores: pd.DataFrame
     """The rows of scores.csv."""
-    marked: dict[int, tuple[np.ndarray, np.ndarray]]
-    """For each flagged photo, by its index in the source: the heat map, and where that exceeds the threshold."""
-    heat: np.ndarray | None
+    prediction: Prediction
+    groups: np.ndarray | None
+    """Of the samples that have a score."""
+    indices: np.ndarray
+    """Of all samples, in their source."""
     thumbnails: torch.Tensor | None
     """Of all samples, if they are photos and few enough to keep: decoding one again can take as long as scoring it."""
     plain_scores: pd.DataFrame | None
@@ -44,6 +46,7 @@ class Evaluator:
 
     def __init__(self, model: Model, samples: Samples, guarantee: Guarantee) -> None:
         self.model, self.samples, self.guarantee = model, samples, guarantee
+        model.calibration.require_provable(guarantee)
         self.outputs: list[dict[str, torch.Tensor]] = []
         self.thumbnails: list[torch.Tensor] = []
         is_labelled = bool((samples.source.is_anomaly[samples.indices] != UNKNOWN).any())
@@ -61,21 +64,24 @@ class Evaluator:
 
     def result(self) -> Evaluation:
         self.samples = self.samples[: sum(len(output["score"]) for output in self.outputs)]  # a Trainer may stop early
-        assessment = self.model.scorer.gather(self.samples, self.outputs)
-        scored, calibration = ~np.isnan(assessment.scores), self.model.calibration
-        samples, scores = self.samples[scored], assessment.scores[scored]
-        strata = None if assessment.strata is None else assessment.strata[scored]
-        groups = self.model.groups_in(samples) if len(samples) else None
-        decision = self._decide(calibration, scores, strata)
-        accuracy = accuracy_of(samples, scores, decision.flagged, groups)
-        table = self._table(assessment, scores, decision, groups)
+        model, calibration = self.model, self.model.calibration
+        assessment = model.scorer.gather(self.samples, self.outputs)
+        prediction = model.judge(self.samples, assessment, self.guarantee)
+        samples, scores = self.samples[scored := prediction.is_scored], prediction.score[prediction.is_scored]
+        strata, groups = of_rows(prediction.stratum, scored), model.groups_in(samples) if len(samples) else None
+        accuracy, table = (
+            accuracy_of(samples, scores, prediction.flagged[scored], groups),
+            self._table(prediction, groups),
+        )
 
-        kind, plain_table = self.model.scorer.detector.score_kind, None
+        kind, plain_table = model.scorer.detector.score_kind, None
         plain_accuracy = accuracy if kind == "plain" else dict.fromkeys(accuracy)
-        if assessment.plain is not None and self.model.plain_calibration is not None:
-            plain = self._decide(self.model.plain_calibration, assessment.plain[scored], strata)
-            plain_accuracy = accuracy_of(samples, assessment.plain[scored], plain.flagged, groups)
-            plain_table = self._table(assessment, assessment.plain[scored], plain, groups)
+        if assessment.plain is not None and model.plain_calibration is not None:
+            of_paper = replace(assessment, scores=np.where(scored, assessment.plain, np.nan))
+            guarantee = replace(self.guarantee, threshold=None)  # which is on the other score's scale
+            plain = replace(model, calibration=model.plain_calibration).judge(self.samples, of_paper, guarantee)
+            plain_accuracy = accuracy_of(samples, plain.score[scored], plain.flagged[scored], groups)
+            plain_table = self._table(plain, groups)
 
         heat = assessment.heat[scored].astype(np.float64) if len(samples) and assessment.heat is not None else None
         numbers = {
@@ -87,6 +93,10 @@ class Evaluator:
             "alpha": None if self.guarantee.fdr else self.guarantee.alpha,
             "confidence": self.guarantee.confidence,
             "fdr": self.guarantee.fdr,
+            "threshold": self.guarantee.threshold,
+            "calibrated_thresholds": calibration.thresholds(self.guarantee),
+            "gap": _gap(samples, scores, calibration.scores),
+            "calibration_method": "cross" if calibration.is_cross else "split",
             "n_calibration": len(calibration.scores),
             "n_calibration_groups": None if calibration.groups is None else len(set(calibration.groups)),
             "n_test": len(scored),
@@ -94,12 +104,8 @@ class Evaluator:
             "development": samples.source.is_development,
             "detector": in_words(self.model.scorer.detector.spec),
         }
-        marked = {} if heat is None else self._marked(samples, heat, decision, strata)
         kept = torch.cat(self.thumbnails) if self.thumbnails else None
-        return Evaluation(numbers, table, marked, assessment.heat, kept, plain_table, self.guarantee)
-
-    def _decide(self, calibration: Calibration, scores: np.ndarray, strata: np.ndarray | None) -> Decision:
-        return calibration.decide(scores, self.guarantee, strata) if len(scores) else Decision(scores, scores)
+        return Evaluation(numbers, table, prediction, groups, self.samples.indices, kept, plain_table, self.guarantee)
 
     def _about_the_guarantee(
         self, samples: Samples, scores: np.ndarray, strata: np.ndarray | None, groups: np.ndarray | None
@@ -116,35 +122,22 @@ class Evaluator:
             "sizes": sizes,
         }
 
-    def _marked(
-        self, samples: Samples, heat: np.ndarray, decision: Decision, strata: np.ndarray | None
-    ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        marked = {}
-        for i in np.flatnonzero(decision.flagged):
-            stratum = None if strata is None else strata[i]
-            region = self.model.calibration.alarming(heat[i], self.guarantee, decision.cut[i], stratum)
-            marked[int(samples.indices[i])] = heat[i], region
-        return marked
-
-    def _table(
-        self, assessment: Assessment, scores: np.ndarray, decision: Decision, groups: np.ndarray | None
-    ) -> pd.DataFrame:
-        """`scores`, `decision` and `groups` are those of the samples that have a score."""
-        source, indices = self.samples.source, self.samples.indices
-        scored = np.flatnonzero(~np.isnan(assessment.scores))
+    def _table(self, prediction: Prediction, groups: np.ndarray | None) -> pd.DataFrame:
+        """`groups` are those of the samples that have a score."""
+        source, indices, scored = self.samples.source, self.samples.indices, np.flatnonzero(prediction.is_scored)
         is_anomaly = pd.Series(source.is_anomaly[indices], dtype="Int8")
         names = source.names_of(indices)
         columns = {
             "id": names.pop("id"),
             "class": None if source.classes is None else source.classes[indices],
             "is_anomaly": is_anomaly.mask(is_anomaly == UNKNOWN),
-            "score": pd.Series(scores, index=scored),
-            "p_value": pd.Series(decision.p_values, index=scored),
-            "flagged": pd.Series(decision.flagged, index=scored, dtype="Int8"),
-            "error": pd.Series(indices).map(source.errors),
+            "score": prediction.score,
+            "p_value": prediction.p_value,
+            "flagged": pd.Series(prediction.flagged[scored], index=scored, dtype="Int8"),
+            "error": prediction.error,
         }
-        if assessment.strata is not None:
-            columns["stratum"] = assessment.strata
+        if prediction.stratum is not None:
+            columns["stratum"] = prediction.stratum
         if groups is not None and (is_anomaly == 1).any() and len(set(groups)) < len(groups):
             columns["group"] = pd.Series(groups, index=scored, dtype=object)  # for the report's intervals
         if source.for_development is not None:
@@ -169,6 +162,13 @@ def accuracy_of(samples: Samples, scores: np.ndarray, flagged: np.ndarray, group
     }
 
 
+def _gap(samples: Samples, scores: np.ndarray, calibration: np.ndarray) -> list[float] | None:
+    """From the highest normal score to the lowest of a known anomaly, if that is higher."""
+    is_anomaly = samples.source.is_anomaly[samples.indices]
+    normal, anomalous = np.append(calibration, scores[is_anomaly == 0]), scores[is_anomaly == 1]
+    return [float(normal.max()), float(anomalous.min())] if len(anomalous) and normal.max() < anomalous.min() else None
+
+
 def _pixel_auroc(samples: Samples, heat: np.ndarray) -> float | None:
     """Over the normal images and the defective ones that have a mask, at the size that the model sees."""
     source = samples.source
@@ -190,6 +190,16 @@ def _pixel_auroc(samples: Samples, heat: np.ndarray) -> float | None:
         pixels = F.interpolate(grid[None, None], size, mode="bilinear").round().long().numpy().ravel()
         counts += np.bincount(pixels + PIXEL_BINS * defect, minlength=counts.size).reshape(counts.shape)
     return metrics.binned_auroc(*counts)
+
+
+def drift_in(evaluation: Evaluation, model: Model) -> dict[str, Any]:
+    """What a monitor would say of the samples in this order."""
+    prediction, drift, groups = evaluation.prediction, Drift(), None
+    if evaluation.groups is not None:
+        groups = np.full(len(prediction), None)
+        groups[prediction.is_scored] = evaluation.groups
+    drift.add(model.calibration, prediction, groups)
+    return {"drifted": drift.found_at is not None, "drifted_at": drift.found_at}
 
 
 def evaluate(model: Model, samples: Samples, guarantee: Guarantee) -> Evaluation:

@@ -5,13 +5,13 @@ from typing import Any
 
 from anodetect.config.compose import add_config_dir, configured
 from anodetect.data.datamodule import DataModule
-from anodetect.detectors.factory import create
+from anodetect.data.inputs import kind_in
 from anodetect.detectors.own import require_score
 from anodetect.devices import device_for, seeded
 from anodetect.errors import AnodetectError
 from anodetect.model.calibrated import Model
 from anodetect.model.checks import idle_keys, require_acting
-from anodetect.model.training import train
+from anodetect.model.training import module_for, train
 
 OF_COMMANDS = (
     "out",
@@ -34,11 +34,12 @@ def fit(
     alpha: float | None = None,
     confidence: float | None = None,
     fdr: float | None = None,
+    threshold: float | None = None,
     groups: Any = None,
     strata: Any = None,
     predict_strata: bool = False,
     columns: list[str] | None = None,
-    exclude: list[str] | None = None,
+    exclude: Any = None,
     missing: list[Any] | None = None,
     sheet: str | None = None,
     id: str | None = None,
@@ -46,7 +47,7 @@ def fit(
     overrides: dict[str, Any] | None = None,
     config_dir: str | os.PathLike[str] | None = None,
 ) -> Model:
-    """Fit a detector on most of the normal samples, and calibrate it on the rest.
+    """Fit a detector on normal samples, and calibrate it on scores of samples that it has not learned from.
 
     What is left at None has the default of the command line: `model="auto"`, `seed=0`, `alpha=0.05`.
 
@@ -55,16 +56,20 @@ def fit(
             path of a folder or table.
         model: A name, a detector such as `VAE(latent=8)`, or any LightningModule with `score(x)`.
         alpha, confidence, fdr: What `flag` keeps by default. The calibration split grows to what they need.
+        threshold: A score above the calibrated one, below which nothing is flagged.
         groups: Which samples are of one object: a value for each, a column, or a file-name pattern.
         strata: What to calibrate separately by: a value for each sample, a column, or "subfolder".
         predict_strata: Learn to predict the strata, which then need not be known at scoring time.
         columns: The columns of a table to use, in place of all but ids and timestamps.
-        exclude, missing, sheet, id: For a table, as the `data.` keys of these names.
+        exclude: Columns, files or samples to leave out, as in `model.suspects["exclude"]`.
+        missing, sheet, id: For a table, as the `data.` keys of these names.
         overrides: Any other config keys, such as `{"model.k": 5}` with `model="knn"`, or `{"trainer.max_epochs": 3}`.
         config_dir: A folder of further configs, as for `--config-dir`. It stays known to later calls.
     """
     add_config_dir(None if config_dir is None else os.fspath(config_dir))
-    keys = {"seed": seed, "alpha": alpha, "confidence": confidence, "fdr": fdr} | (overrides or {})
+    keys = {"seed": seed, "alpha": alpha, "confidence": confidence, "fdr": fdr, "threshold": threshold} | (
+        overrides or {}
+    )
     of_table: dict[str, Any] = {"columns": columns, "exclude": exclude, "missing": missing, "sheet": sheet, "id": id}
     of_table = {key: keys.pop(f"data.{key}", value) for key, value in of_table.items()}
     module, name = (None, model) if isinstance(model, str | None) else (model, "own")
@@ -85,8 +90,8 @@ def fit(
     config = configured(keys, model=name, features=features, data="folder", callbacks=callbacks)
     data = DataModule.of(normal, data=config, groups=groups, strata=strata, predict_strata=predict_strata, **of_table)
     if module is None:
-        require_acting([idle_keys(config, [data.splits.form.kind])])
+        require_acting([idle_keys(config, [kind_in(data.source)])])
     with seeded(config["seed"], device := device_for(config["trainer"])):
-        module = create(config, data.splits.form) if module is None else module
+        module = module_for(data) if module is None else module
         data.serve(module, device)
         return train(module, data, device).model

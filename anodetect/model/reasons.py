@@ -1,20 +1,24 @@
 """Why a table row is flagged: the fewest cells that, with other values, let the same model pass it."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from anodetect.conformal.prediction import Prediction
 from anodetect.conformal.sizes import Guarantee
 from anodetect.data.source import Samples
 from anodetect.data.tables.encoding import empty_cells
 from anodetect.data.tables.form import TableForm
 from anodetect.data.tables.table import Table
 from anodetect.detectors.base import in_chunks
-from anodetect.model.calibrated import Model
 from anodetect.model.explaining import having
+
+if TYPE_CHECKING:
+    from anodetect.model.calibrated import Model
 
 HEADER = ["row", "column", "value", "expected", "option", "p_value_after"]
 NEARLY_FLAGGED = 0.2
@@ -40,7 +44,7 @@ class Trial:
 class _Search:
     """Changes one column of each row, then a second beside the best one, and so on, until the row passes."""
 
-    def __init__(self, model: Model, rows: Samples, guarantee: Guarantee) -> None:
+    def __init__(self, model: "Model", rows: Samples, guarantee: Guarantee) -> None:
         table = rows.source
         assert isinstance(table, Table)
         self.model, self.rows, self.guarantee, self.form = model, rows, guarantee, table.form
@@ -135,14 +139,14 @@ class _Search:
         return [own[:MOST_OPTIONS] for own in options]
 
 
-def _rows_within_limits(model: Model, form: TableForm) -> int:
+def _rows_within_limits(model: "Model", form: TableForm) -> int:
     has_explainer = having("explain", model.scorer.detector) is not None
     trials = SHORTLIST if has_explainer else len(form.columns)
     return max(1, min(MOST_TRIALS, MOST_VALUES // form.shape[0]) // trials)
 
 
 @torch.no_grad()
-def reasons(model: Model, rows: Samples, guarantee: Guarantee) -> pd.DataFrame:
+def reasons(model: "Model", rows: Samples, guarantee: Guarantee) -> pd.DataFrame:
     """A line for each changed cell, for as many rows as the limits allow. The cells of one `option` change together.
 
     Other empty cells get a line without an option. A row with nothing to name has one line with an empty `column`.
@@ -172,3 +176,19 @@ def reasons(model: Model, rows: Samples, guarantee: Guarantee) -> pd.DataFrame:
         own += [[form.columns[i].name, value(row, i), "", None, None] for i in others[:MOST_CHANGED]]
         lines += [[rows.indices[row], *line] for line in own or [["", "", "", None, None]]]
     return pd.DataFrame(lines, columns=HEADER).astype({"option": "Int8", "p_value_after": float})
+
+
+def reasons_in_words(model: "Model", rows: Samples, prediction: Prediction, guarantee: Guarantee) -> np.ndarray:
+    """For each flagged row, as far as the limits allow and the highest scores first. The others get None."""
+    words, flagged = np.full(len(rows), None), np.flatnonzero(prediction.flagged)
+    if not len(flagged):
+        return words
+    options: dict[int, dict[int, list[str]]] = {}
+    found = reasons(model, rows[flagged[np.argsort(-prediction.score[flagged])]], guarantee)
+    for row, column, value, expected, option in found.fillna({"option": 0})[HEADER[:5]].to_numpy().tolist():
+        text = f"{column} is {value}" + (f" (passes with {expected})" if option else "")
+        options.setdefault(row, {}).setdefault(option, []).append(text if column else "the row as a whole")
+    for place, own in zip(pd.Index(rows.indices).get_indexer(list(options)), options.values(), strict=True):
+        remarks = own.pop(0, [])
+        words[place] = "; ".join(filter(None, [", or ".join(map(" and ".join, own.values())), *remarks]))
+    return words

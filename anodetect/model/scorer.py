@@ -7,31 +7,56 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningModule
-from torch import Tensor
+from torch import Tensor, nn
 
 from anodetect.data.source import Samples
 from anodetect.detectors.base import Detector
 from anodetect.detectors.strata import NearestClass
 from anodetect.devices import exactly
 from anodetect.features import build_features
+from anodetect.model.accepted import Accepted
 
 
 class Scorer(LightningModule):
-    """Gives a batch's scores, heat maps and predicted strata. `classes` holds the `features` and `names` of those."""
+    """Gives a batch's scores, heat maps and predicted strata. `classes` holds the `features` and `names` of those.
 
-    def __init__(self, detector: Detector, classes: dict[str, Any] | None) -> None:
+    A `committee` is the detector's fits for cross-calibration, where one fit says too little of the next. The score is
+    then the median of all of them.
+    """
+
+    def __init__(self, detector: Detector, classes: dict[str, Any] | None, committee: Iterable[Detector] = ()) -> None:
         super().__init__()
         self.detector, self.classes, self.form, self.classifier = detector, classes, detector.form, None
+        self.committee: Any = nn.ModuleList(committee)
+        self.accepted = Accepted()
         if classes:
             self.classifier = NearestClass(
                 build_features(classes["features"], self.form.shape, detector.shared_features)
             )
 
+    @property
+    def remembering(self) -> Detector:
+        """The detector or member in whose features samples are accepted: by preference, one with a memory bank."""
+        parts = [part for part in self.detector.modules() if isinstance(part, Detector) and "members" not in part.spec]
+        return next((part for part in parts if hasattr(part, "bank")), parts[0])
+
     def forward(self, x: Tensor, with_plain: bool = False) -> dict[str, Tensor]:
         with exactly(x.device):
             outputs = self.detector.scored(x, with_plain)
+            if self.committee:
+                votes = [outputs, *(member.scored(x, with_plain) for member in self.committee)]
+                names = outputs.keys() & {"score", "plain"}
+                outputs = {
+                    name: torch.stack([vote[name].double() for vote in votes]).quantile(0.5, 0) for name in names
+                }
+            if len(self.accepted.added):
+                outputs["score"] = self.accepted(self.remembering.encode(x), outputs["score"].double())
             outputs |= {} if self.classifier is None else {"class": self.classifier(x)}
         return {name: value.cpu() for name, value in outputs.items()}
+
+    def attempt(self, samples: Samples) -> "Assessment":
+        """A sample that cannot be read or scored is noted among its source's errors."""
+        return self.gather(samples, map(self, samples.batches("Scoring", strict=False)))
 
     def assess(self, samples: Samples, description: str = "Scoring", with_plain: bool = False) -> "Assessment":
         assessment = self.gather(samples, (self(x, with_plain) for x in samples.batches(description)))

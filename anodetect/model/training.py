@@ -17,9 +17,10 @@ from anodetect.config.resolve import KINDS, in_words
 from anodetect.config.schema import check_arguments
 from anodetect.console import log
 from anodetect.data.datamodule import BATCH_SIZE, DataModule, require_suitable, setting_of
+from anodetect.data.inputs import kind_in
 from anodetect.detectors.base import Detector, Schedule, Trained
 from anodetect.detectors.detector import take_shapes
-from anodetect.detectors.factory import class_at
+from anodetect.detectors.factory import class_at, create, is_steady
 from anodetect.detectors.own import Own
 from anodetect.devices import described
 from anodetect.errors import AnodetectError, one_line
@@ -83,6 +84,12 @@ def check_trainer(config: dict[str, Any]) -> None:
         ) from None
 
 
+def module_for(data: DataModule) -> Any:
+    """The one that the data's config describes."""
+    data.expect(is_steady(data.config, kind_in(data.source)))
+    return create(data.config, data.splits.form)
+
+
 def spec_of(module: Any, data: DataModule) -> dict[str, Any]:
     """The detector and its features, with all defaults resolved."""
     return (module if isinstance(module, Detector) else Own(module, data.source.form)).spec
@@ -128,9 +135,9 @@ def train(
     choice = in_words(spec_of(module, data))
     is_auto = config["model"].get("name") == "auto" and isinstance(module, Detector)
     choice = f"For {KINDS[splits.form.kind]}, auto chose {choice}" if is_auto else f"Fitting {choice}"
-    log.info(
-        f"{choice}: {len(splits.train)} to train, {len(splits.calibration)} to calibrate. Device: {described(device)}."
-    )
+    uses = f"{len(splits.train)} to train, {len(splits.calibration)} to calibrate"
+    uses = f"all {len(splits.train)} samples train and calibrate" if splits.is_cross else uses
+    log.info(f"{choice}: {uses}. Device: {described(device)}.")
 
     conformal, callbacks = ConformalEvaluation(), callbacks_of(config, folder)
     options = {"logger": logger or False, "default_root_dir": folder} | _options_for(module, data, callbacks)
@@ -146,6 +153,7 @@ def train(
         conformal.result = evaluate(model, splits.test[:0], model.guarantee)
     facts = {
         "n_train": len(splits.train),
+        "n_suspects": len(model.suspects),
         "fit_seconds": round(seconds + conformal.calibration_seconds, 3),
         "steps": trainer.global_step if isinstance(module, Trained) or not isinstance(module, Detector) else None,
         "validation_loss": float(loss) if loss is not None and loss.isfinite() else None,

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from anodetect.runs.run import Run
 from anodetect.runs.selection import FEWEST_ON_TOP, evenly, ranking
 
 FAINT = 0.3
+MOST_SUSPECTS = 64
 
 
 @dataclass
@@ -123,3 +125,15 @@ def galleries(run: Run, most: int) -> list[Gallery]:
 def flagged_ids(run: Run, most: int) -> list[str]:
     """Most anomalous first."""
     return titles(run.scores.iloc[ranking(run.scores)[: min(most, run.metrics["n_flagged"])]])
+
+
+def suspect_cards(run: Run) -> list[dict[str, Any]]:
+    """Each with its `title`, and its `pictures` or the `column`, `value` and `expected` value that stand out."""
+    if run.suspects is None:
+        return []
+    rows, samples = run.suspects[:MOST_SUSPECTS], run.samples
+    cards: list[Any] = rows.assign(title=titles(rows)).to_dict("records")
+    for i, (card, pixels) in enumerate(zip(cards, samples.get("suspect_thumbnails", []), strict=False)):
+        heat = samples["suspect_explanations"][i] if "suspect_explanations" in samples else None
+        card["pictures"] = pictures_of(pixels, heat, flagged=True)
+    return cards

@@ -4,6 +4,7 @@ import base64
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from markupsafe import Markup
 
@@ -14,9 +15,11 @@ from anodetect.report.calibration_size import Study
 from anodetect.report.charts import Figure
 from anodetect.report.comparison import comparison_tables
 from anodetect.report.formats import as_frame, as_latex
-from anodetect.report.gallery import Gallery, flagged_ids, galleries
+from anodetect.report.gallery import Gallery, flagged_ids, galleries, suspect_cards
 from anodetect.report.markup import templates
+from anodetect.report.scores import scores_figure
 from anodetect.report.tables import Table, auroc_table, guarantee_table, rejection_table, strata_table
+from anodetect.runs.folder import UPKEEP
 from anodetect.runs.results import Block, Results
 from anodetect.runs.run import Run
 
@@ -38,10 +41,13 @@ class View:
     tables: list[Table]
     of_study: list[Figure]
     flagged: list[str]
+    suspects: list[dict[str, Any]]
 
 
 def _view(run: Run, alone: bool) -> View:
-    drawn: list[Figure | None] = [*figures.run_figures(run).values()] if alone else [figures.histogram_figure(run)]
+    drawn: list[Figure | None] = (
+        [scores_figure(run), *figures.run_figures(run).values()] if alone else [figures.histogram_figure(run)]
+    )
     study = Study.of(run)
     if damage := run.damage:
         raise AnodetectError(damage)
@@ -56,6 +62,7 @@ def _view(run: Run, alone: bool) -> View:
         [table for table in (strata_table(run), study and study.table) if table],
         study.figures if study else [],
         flagged_ids(run, MOST_LISTED) if alone else [],
+        suspect_cards(run)[: None if alone else CARDS_IN_SWEEP],
     )
     _ = run.columns  # so that a damaged file is named, like the others
     del run.samples  # the thumbnails of photos take megabytes a run
@@ -93,6 +100,8 @@ def _subject(run: Run) -> str:
         own = "Its own development split" if run.is_development else "Its own test split"
         return f'{Path(run.config["input"] or own).name}, scored by the model "{run.model}".'
     block = Block([run])
+    if action := next((key for key in UPKEEP if key in run.config), None):
+        return f'The model "{Path(run.config[action]).name}", {action}d with {block.data}.'
     return (
         f"{run.model} on {block.data}{f', {block.title_of(run.case)}' if run.case else block.split}, seed {run.seed}."
     )
@@ -129,7 +138,8 @@ def write_report(results: Results, out: Path) -> tuple[Path, list[str]]:
         left_out=max(0, len(results.runs) - MOST_RUNS),
         mark=Markup(MARK),
         config=charts.CONFIG,
-        plotly=any(run.metrics["n_test"] for run in views) and Markup(plotly.read_text("utf-8")),
+        plotly=any(view.run.metrics["n_test"] or any(view.figures) for view in views.values())
+        and Markup(plotly.read_text("utf-8")),
     )
     tables = [table for section in sections for table in section.tables]
     for table in tables + [table for view in views.values() for table in view.tables if results.is_single]:

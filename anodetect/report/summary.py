@@ -1,5 +1,6 @@
 """A sweep's summary.csv, and one run's result in words."""
 
+import math
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,18 @@ RANGES = {
     **{f"{kind}{name}_interval": f"{kind}{name}" for kind in ("", "plain_") for name in ("auroc", "detection")},
 }
 """The metrics that are a pair of ends, and the start of their columns' names."""
-NOT_COLUMNS = (*RANGES, "rejection_rate", "plain_rejection_rate", "sizes", "chosen_class", "detector")
+NOT_COLUMNS = (
+    *RANGES,
+    "rejection_rate",
+    "plain_rejection_rate",
+    "sizes",
+    "chosen_class",
+    "detector",
+    "calibrated_thresholds",
+    "gap",
+)
+EVIDENT = 0.05
+"""The level at which a batch is said to hold anomalies, whatever alpha is."""
 
 
 def ends_of_ranges(metrics: dict[str, Any]) -> dict[str, float | None]:
@@ -94,8 +106,37 @@ def facts(run: Run) -> dict[str, str]:
     if metrics["n_test"] and metrics["alpha"] and metrics["false_anomaly_rate"] is metrics["detection_rate"] is None:
         found["if all were normal"] = f"{metrics['alpha'] * _scored(run):.1f} or fewer would be flagged, on average"
     if (p := metrics["batch_p_value"]) is not None:
-        verdict = "It holds anomalies" if p <= run.guarantee.alpha else "No evidence of a general shift"
+        verdict = "It holds anomalies" if p <= EVIDENT else "No evidence of anomalies"
         found["batch as a whole"] = f"{verdict} (p {f'= {p:.2g}' if p > 1e-9 else '< 1e-9'})"
+    if "drifted" in metrics and _scored(run):
+        found["drift"] = _drift(run)
+    return found | _thresholds(run)
+
+
+def _drift(run: Run) -> str:
+    if (place := run.metrics["drifted_at"]) is None:
+        return "None found: in this order, the scores do not rise above the calibration data's"
+    return (
+        f"By sample {place + 1} of {run.metrics['n_test']}, scores had stopped looking like the calibration data's. "
+        "Either anomalies have become common, or the process has changed and needs recalibrate"
+    )
+
+
+def _between(low: float, high: float) -> str:
+    """The middle, on a logarithmic scale if there is one, with no more digits than it needs."""
+    middle = math.sqrt(low * high) if low > 0 else (low + high) / 2
+    rounded = (f"{middle:.{digits}g}" for digits in range(2, 18))
+    return next(f"{float(text):.15g}" for text in rounded if abs(float(text) - middle) <= (middle - low) / 4)
+
+
+def _thresholds(run: Run) -> dict[str, str]:
+    found = {}
+    if cuts := run.metrics.get("calibrated_thresholds"):
+        shown = [f"{cut:.4g}" + (f" for {name}" if name else "") for name, cut in cuts.items()]
+        found["calibrated threshold"] = ", ".join(shown[:8]) + ", ..." * (len(shown) > 8)
+    if (gap := run.metrics.get("gap")) and cuts:
+        found["clear gap"] = f"No normal sample scores above {gap[0]:.4g}, and no known anomaly below {gap[1]:.4g}"
+        found["clear gap"] += f". threshold={_between(*gap)} would cut there" * (run.guarantee.threshold is None)
     return found
 
 

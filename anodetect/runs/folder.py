@@ -24,7 +24,7 @@ FORMAT = 1
 ADVICE = "Nothing was changed; choose another out."
 RESULTS = (
     *("model.ckpt", "metrics.json", "scores.csv", "plain_scores.csv", "calibration.csv"),
-    *("samples.npz", "unusual.csv", "columns.csv", "heatmaps", "figure.png", "logs/metrics.csv"),
+    *("samples.npz", "unusual.csv", "suspects.csv", "columns.csv", "heatmaps", "figure.png", "logs/metrics.csv"),
 )
 OF_SWEEPS = {
     "summary.csv": "model,data,setting,digit,seed,",
@@ -43,6 +43,8 @@ LIBRARIES = (
     "numpy",
     "hydra-core",
 )
+UPKEEP = ("recalibrate", "update")
+"""The keys that name the run which another one is made from."""
 WITHOUT_EFFECT = ("out", "logger", "report", "objective", "record", "resolved")
 ABSENT_BEFORE_0_3 = {
     "validation": {"share": 0.05, "most": 256},
@@ -50,7 +52,7 @@ ABSENT_BEFORE_0_3 = {
     "ckpt_path": None,
     "objective": "auroc",
 }
-UNSET_BEFORE_0_3 = ("data.contamination", "data.exclude", "data.missing", "data.sheet", "data.id")
+UNSET_BEFORE_0_3 = ("data.contamination", "data.exclude", "data.missing", "data.sheet", "data.id", "threshold")
 
 
 @cache
@@ -137,7 +139,11 @@ class RunFolder:
             raise AnodetectError(f"{self.path} has a format newer than version {FORMAT}. Upgrade anodetect.")
         if is_evaluation(config) or not isinstance(config.get("data"), dict):
             return config
-        return copy.deepcopy(ABSENT_BEFORE_0_3) | config | {"data": {"development": False} | config["data"]}
+        config["data"], config["calibration"] = (
+            {"development": False} | config["data"],
+            {"method": "auto"} | config["calibration"],
+        )
+        return copy.deepcopy(ABSENT_BEFORE_0_3) | config
 
     def metrics(self) -> dict[str, Any]:
         return self._read("metrics.json", json.loads)

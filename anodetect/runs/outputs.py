@@ -30,9 +30,12 @@ def dispensable(what: str) -> Iterator[None]:
         log.warning(f"The run goes on without {what}: {type(error).__name__}: {one_line(error)}")
 
 
-def write_calibration(folder: Path, model: Model, samples: Samples) -> None:
+def write_calibration(folder: Path, model: Model, samples: Samples | None) -> None:
+    """An updated model no longer has the samples, so they are numbered."""
     calibration = model.calibration
-    names = samples.source.names_of(samples.indices)
+    names = {"id": np.arange(len(calibration.scores))} if samples is None else samples.source.names_of(samples.indices)
+    if len(model.suspects):
+        write_csv(folder / "suspects.csv", model.suspects)
     columns = {"id": names.pop("id"), "score": calibration.scores}
     known = {"group": calibration.groups, "stratum": calibration.strata} | names
     write_csv(folder / "calibration.csv", pd.DataFrame(columns | {k: v for k, v in known.items() if v is not None}))
@@ -47,8 +50,12 @@ def write_evaluation(folder: Path, evaluation: Evaluation, source: Source) -> No
     write_csv(folder / "scores.csv", evaluation.scores)
     if evaluation.plain_scores is not None:
         write_csv(folder / "plain_scores.csv", evaluation.plain_scores)
-    with progress(len(evaluation.marked), "Heat maps") as bar:
-        for index, (heat, region) in evaluation.marked.items():
+    if (prediction := evaluation.prediction).heat_map is None or prediction.mask is None:
+        return
+    flagged = prediction.flagged
+    marked = zip(evaluation.indices[flagged], prediction.heat_map[flagged], prediction.mask[flagged], strict=True)
+    with progress(flagged.sum(), "Heat maps") as bar:
+        for index, heat, region in marked:
             image = source.read(index) if isinstance(source, ImageFiles) else source.batch(np.array([index]))[0].cpu()
             path = folder / "heatmaps" / f"{source.ids[index]}.png"
             too_long = len(path.name.encode()) > 255

@@ -67,7 +67,7 @@ class Run:
         self.score_kind: str | None = self.metrics.get("score_kind", _score_kind_of(model))
         """For a paper's method, whether the score is the `plain` one or `improved`."""
         self.guarantee = Guarantee(
-            self.metrics["alpha"] or self.metrics["fdr"], *map(self.metrics.get, ("confidence", "fdr"))
+            self.metrics["alpha"] or self.metrics["fdr"], *map(self.metrics.get, ("confidence", "fdr", "threshold"))
         )
 
     @classmethod
@@ -163,6 +163,15 @@ class Run:
             return read_csv(file, [], ["column", "use", "note"])[["column", "use", "note"]]
 
     @cached_property
+    def suspects(self) -> pd.DataFrame | None:
+        if not (self.path / "suspects.csv").exists():
+            return None
+        with _reading(self.path / "suspects.csv") as file:
+            return by_count(
+                read_csv(file, ["oddness"], ["id", "row", "name", "line", "exclude", "column", "value", "expected"])
+            )
+
+    @cached_property
     def calibration(self) -> pd.DataFrame:
         with _reading(self.path / "calibration.csv") as file:
             if len(rows := read_csv(file, ["score"], ["id", "group", "stratum"])) != self.metrics["n_calibration"]:
@@ -192,8 +201,8 @@ class Run:
         return index, list(names)
 
     def guarantee_at(self, alpha: float) -> Guarantee:
-        """As in `evaluate.py`, a new alpha keeps the confidence."""
-        return Guarantee(alpha, self.guarantee.confidence)
+        """As in `evaluate.py`, a new alpha keeps the confidence and the threshold."""
+        return self.guarantee.changed(alpha)
 
     def _cut(self, alpha: float, stratum: str) -> float:
         return self.guarantee_at(alpha).cut(self.sizes[stratum][0])
@@ -231,7 +240,7 @@ class Run:
             return self
         guarantee, (index, names) = self.guarantee_at(alpha), self._strata
         flagged = self.scores["p_value"].to_numpy() <= np.array([self._cut(alpha, name) for name in names])[index]
-        rows = self.scores
+        flagged &= guarantee.lets_flag((rows := self.scores)["score"].to_numpy())
         changed = vars(guarantee) | alarm_metrics(
             flagged,
             rows["is_anomaly"].to_numpy(),
@@ -246,6 +255,6 @@ class Run:
             rows.assign(flagged=flagged),
             self.plain and self.plain.at(alpha),
         )
-        run.metrics = self.metrics | changed
+        run.metrics = self.metrics | changed | {"calibrated_thresholds": None}
         run.metrics["false_anomaly_range"] = chance_range(guarantee, self.sizes.values()) if is_known else None
         return run

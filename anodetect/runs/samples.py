@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from anodetect.conformal.prediction import of_rows
 from anodetect.conformal.sizes import Guarantee
 from anodetect.data.images.pixels import thumbnails, to_unit
 from anodetect.data.source import Samples
@@ -20,7 +21,7 @@ from anodetect.model.scorer import Scorer
 from anodetect.runs.embedding import tsne
 from anodetect.runs.folder import is_evaluation
 from anodetect.runs.outputs import dispensable
-from anodetect.runs.selection import evenly, ranking, telling_rows
+from anodetect.runs.selection import KEPT, evenly, ranking, telling_rows
 
 EMBEDDED = 2000
 
@@ -30,9 +31,17 @@ def _pictures(scorer: Scorer, samples: Samples, evaluation: Evaluation, rows: np
         small = torch.cat([thumbnails(x) for x in samples[rows].batches("Samples")])
     else:
         small = evaluation.thumbnails[rows]
-    if evaluation.heat is not None:
-        return {"thumbnails": small, "explanations": evaluation.heat[rows]}
+    if (heat := evaluation.prediction.heat_map) is not None:
+        return {"thumbnails": small, "explanations": heat[rows]}
     return {"thumbnails": small, "explanations": pictures(scorer, to_unit(small).to(samples.device))}
+
+
+def _of_suspects(model: Model, held: Samples | None) -> dict[str, Any]:
+    if held is None or not len(model.suspects) or model.scorer.form.kind == "table":
+        return {}
+    shown = Samples(held.source, model.found.indices[:KEPT])
+    small = torch.cat([thumbnails(x) for x in shown.batches("Samples")])
+    return {"suspect_thumbnails": small, "suspect_explanations": of_rows(model.found.heat, slice(KEPT))}
 
 
 def _embeddings(scorer: Scorer, samples: Samples, rows: np.ndarray, mapped: bool) -> dict[str, Any]:
@@ -80,13 +89,25 @@ def _unusual(model: Model, samples: Samples, examined: pd.DataFrame, guarantee: 
 
 @dispensable("pictures and reasons for its samples")
 @torch.no_grad()
-def write_samples(folder: Path, model: Model, samples: Samples, evaluation: Evaluation, config: dict[str, Any]) -> None:
-    """samples.npz, whose rows refer to scores.csv, and for a table unusual.csv. An evaluation keeps no embeddings."""
+def write_samples(
+    folder: Path,
+    model: Model,
+    samples: Samples,
+    evaluation: Evaluation,
+    config: dict[str, Any],
+    held: Samples | None = None,
+) -> None:
+    """samples.npz, whose rows refer to scores.csv, and for a table unusual.csv. An evaluation keeps no embeddings.
+
+    `held` are the calibration samples, from whose source the suspects are.
+    """
     scorer, scores = model.scorer, evaluation.scores.dropna(subset="score")
     rows = telling_rows(scores)
     embedded = rows[:0] if is_evaluation(config) else evenly(scores.index.to_numpy(), EMBEDDED)
     arrays: dict[str, Any] = {"thumbnail_rows": rows, "embedding_rows": embedded}
     arrays["thumbnail_scores"] = scores["score"][rows].to_numpy()
+    arrays["calibration_scores"] = evenly(np.sort(model.calibration.scores), EMBEDDED)
+    arrays |= _of_suspects(model, held)
     if len(embedded):
         arrays |= _embeddings(scorer, samples, embedded, config["tsne"])
     if len(rows) and scorer.form.kind != "table":

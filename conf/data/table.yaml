@@ -5,7 +5,7 @@ label: null  # a column that tells normal rows from anomalies
 normal: null  # its normal value; by default that of most rows
 test_share: 0.2  # of the normal rows, if there is a label
 columns: null  # by default all but ids and timestamps
-exclude: null  # columns to leave out
+exclude: null  # columns, and rows such as row:17, to leave out
 missing: null  # codes and words for no value, such as [-999,ERR]; by default, codes are found
 sheet: null  # of a spreadsheet with several tables
 id: null  # a column that names the rows in results

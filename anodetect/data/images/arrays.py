@@ -7,38 +7,57 @@ import torch
 from torch import Tensor
 
 from anodetect.data.images.copies import find_copies
-from anodetect.data.images.pixels import SMALL_SIDE, ImageForm, is_grey, require_size, reshape, to_unit
+from anodetect.data.images.pixels import SMALL_SIDE, ImageForm, is_grey, require_size, reshape, to_unit, usual_size
 from anodetect.data.source import Source, digests_of
 from anodetect.errors import AnodetectError
 
 
 class ImageArray(Source):
-    """(n, height, width), with 1 or 3 channels second or last, or with none."""
+    """(n, height, width), with 1 or 3 channels second or last, or with none. Or a list of such images."""
 
     form: ImageForm
 
-    def __init__(self, name: str, images: Tensor, photo_size: int = 0) -> None:
+    def __init__(self, name: str, images: Tensor | list[Tensor], photo_size: int = 0) -> None:
         super().__init__(name, np.arange(len(images)))
+        self.photo_size, self.is_stacked = photo_size, isinstance(images, Tensor)
+        self.stacks = list(map(self._checked, [images] if isinstance(images, Tensor) else [i[None] for i in images]))
+        """One for all images, or one for each if their sizes differ."""
+        self.dtype, self.channels = self.stacks[0].dtype, max(stack.shape[1] for stack in self.stacks)
+        self.size = usual_size([stack.shape[2:] for stack in self.stacks])
+        if any(stack.dtype != self.dtype for stack in self.stacks):
+            raise AnodetectError(f"{name}: the images differ in type, and so in scale. Convert all to {self.dtype}.")
+
+    @property
+    def images(self) -> Tensor:
+        (images,) = self.stacks
+        return images
+
+    def _checked(self, images: Tensor) -> Tensor:
         if images.ndim == 3:
             images = images[:, None]
         elif images.ndim == 4 and images.shape[1] not in (1, 3):
             images = images.permute(0, 3, 1, 2)
         if images.ndim != 4 or images.shape[1] not in (1, 3) or not all(images.shape[2:]):
             raise AnodetectError(
-                f"{name}: images must have the shape (n, height, width), with 1 or 3 channels second or last if any."
+                f"{self.name}: images must be (n, height, width), with 1 or 3 channels second or last if any."
             )
         require_size(*images.shape[2:])
-        self.images, self.photo_size = images, photo_size
+        return images
 
     def _chunks(self, indices: np.ndarray) -> list[np.ndarray]:
-        return np.array_split(indices, min(len(indices), 1 + len(indices) * self.images[0].numel() // 2**22))
+        count = 1 + len(indices) * self.images[0].numel() // 2**22 if self.is_stacked else len(indices)
+        return np.array_split(indices, min(len(indices), count))
+
+    def _stored(self, chunk: np.ndarray) -> Tensor:
+        if not self.is_stacked:
+            return self.stacks[chunk[0]]
+        # Older versions of torch cannot index uint16.
+        return self.images.view(torch.int16 if self.dtype == torch.uint16 else self.dtype)[chunk].view(self.dtype)
 
     def _read(self, indices: np.ndarray, native: bool = False) -> Tensor:
-        # Older versions of torch cannot index uint16.
-        stored = self.images.view(torch.int16) if self.images.dtype == torch.uint16 else self.images
-        pixels = stored[indices].view(self.images.dtype)
+        pixels = self._stored(indices)
         x = pixels.float() if native else to_unit(pixels)
-        if self.images.is_floating_point():
+        if self.dtype.is_floating_point:
             self._blame(indices, ~x.flatten(1).isfinite().all(1), "holds NaN or infinity; fill or drop it")
             x.nan_to_num_(0, 0, 0)
         return x
@@ -48,27 +67,28 @@ class ImageArray(Source):
             self.errors.setdefault(index, f"image {index} {cause}")
 
     def learn_form(self, indices: np.ndarray) -> ImageForm:
-        grey = self.images.shape[1] == 1 or all(is_grey(self._read(chunk)) for chunk in self._chunks(indices))
+        grey = self.channels == 1 or all(is_grey(self._read(chunk)) for chunk in self._chunks(indices))
         low, high = 0.0, 1.0
-        if self.images.dtype not in (torch.uint8, torch.uint16):
+        if self.dtype not in (torch.uint8, torch.uint16):
             for x in (self._read(chunk, native=True) for chunk in self._chunks(indices)):
                 low, high = min(low, x.min().item()), max(high, x.max().item())
-            if low == 0 and high <= 255 and (high > 32 or not self.images.is_floating_point()):
-                high = 255.0 if self.images.is_floating_point() else 1.0
-        return ImageForm.suiting(self.images.shape[2], self.images.shape[3], grey, self.photo_size, low=low, high=high)
+            if low == 0 and high <= 255 and (high > 32 or not self.dtype.is_floating_point):
+                high = 255.0 if self.dtype.is_floating_point else 1.0
+        form = ImageForm.suiting(self.size[0], self.size[1], grey, self.photo_size)
+        return replace(form, low=low, high=high, given_channels=self.channels)
 
     def digests(self, indices: np.ndarray) -> np.ndarray:
-        images = self.images.cpu().numpy()
-        return digests_of(images[index].tobytes() for index in indices)
+        images = (image for chunk in self._chunks(indices) for image in self._stored(chunk).cpu().numpy())
+        return digests_of(image.tobytes() for image in images)
 
     def at_own_size(self, form: ImageForm) -> ImageForm:
-        return replace(form, channels=self.images.shape[1], height=self.images.shape[2], width=self.images.shape[3])
+        return replace(form, channels=self.channels, height=self.size[0], width=self.size[1])
 
     def batch(self, indices: np.ndarray) -> Tensor:
         low, high = self.form.low, self.form.high
         native = (low, high) != (0, 1)
         x = torch.cat([reshape(self._read(chunk, native), self.form.shape) for chunk in self._chunks(indices)])
-        if native or self.images.dtype not in (torch.uint8, torch.uint16):
+        if native or self.dtype not in (torch.uint8, torch.uint16):
             least, most = x.flatten(1).aminmax(dim=1)
             x = (x - low) / (high - low)
             mean = x.mean((1, 2, 3))
@@ -78,9 +98,7 @@ class ImageArray(Source):
         return x
 
     def infer_groups(self, indices: np.ndarray) -> np.ndarray | None:
-        return find_copies(
-            map(self._read, self._chunks(indices)), len(indices), max(self.images.shape[2:]) > SMALL_SIDE
-        )
+        return find_copies(map(self._read, self._chunks(indices)), len(indices), max(self.size) > SMALL_SIDE)
 
     def to(self, device: torch.device) -> None:
-        self.images = self.images.to(device)
+        self.stacks = [stack.to(device) for stack in self.stacks]

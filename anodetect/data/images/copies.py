@@ -15,6 +15,8 @@ THUMBNAIL = (1, 32, 32)
 SAME = 0.1
 """Thumbnails are the same picture if they lie this much closer together than to the folder's other images."""
 WINDOW = 1024
+FEW_AXES, FEWEST_VIEWS, UNEXPLAINED, STILL = 6, 12, 0.01, 0.01
+GRAIN = 17
 
 SIDE, BAND = 64, 16
 TAPER = np.sqrt(np.outer(*[np.hanning(SIDE + 2)[1:-1]] * 2))
@@ -28,19 +30,39 @@ def find_copies(images: Iterable[Tensor], n: int, photos: bool) -> np.ndarray | 
 
     Photos are also compared by texture, which finds other shots of the same object. Small images have too little.
     """
-    thumbnails, prints, done = torch.empty(n, THUMBNAIL[1] * THUMBNAIL[2]), [], 0
+    thumbnails, prints, grains, done = torch.empty(n, THUMBNAIL[1] * THUMBNAIL[2]), [], [], 0
     with progress(n, "Looking for copies") as bar:
         for batch in images:
             small = reshape(batch.cpu(), (1, SIDE, SIDE)) if photos else batch.cpu()
             flat = reshape(small, THUMBNAIL).flatten(1)
             thumbnails[done : (done := done + len(batch))] = F.normalize(flat - flat.mean(1, keepdim=True))
             prints += [_fingerprint(image[0].numpy()) for image in small] if photos else []
+            grains += [_grain(batch.cpu())] if photos else []
             bar.update(len(batch))
     groups = _same_pictures(thumbnails)
-    if photos:
+    if photos and _is_one_scene(thumbnails, groups):
+        groups = _same_pictures(torch.cat([thumbnails, torch.cat(grains)], 1))
+    elif photos:
         groups = _same_pictures(_upright(thumbnails[np.unique(groups, return_index=True)[1]]))[groups]
         groups = _same_objects(_means(np.stack(prints), groups))[groups]
     return groups if groups.max() + 1 < n else None
+
+
+def _is_one_scene(thumbnails: Tensor, groups: np.ndarray) -> bool:
+    """Whether the pictures hardly differ, or in so few ways that independent frames look alike by chance."""
+    some = thumbnails[:: 1 + len(thumbnails) // WINDOW]
+    if torch.cdist(some, some).quantile(0.9) < STILL:
+        return True
+    views = thumbnails[np.unique(groups, return_index=True)[1][:WINDOW]]
+    variances = torch.linalg.svdvals(views - views.mean(0)).square()
+    return len(views) >= FEWEST_VIEWS and bool(variances[FEW_AXES:].sum() < UNEXPLAINED * variances.sum())
+
+
+def _grain(images: Tensor) -> Tensor:
+    """The noise in the middle of each image, which a copy shares and another frame does not."""
+    top, left = ((side - GRAIN) // 2 for side in images.shape[2:])
+    middle = F.pad(images.mean(1), (-left, left + GRAIN - images.shape[3], -top, top + GRAIN - images.shape[2]))
+    return F.normalize(middle.diff(dim=1).diff(dim=2).flatten(1), eps=1e-4)
 
 
 def _upright(x: Tensor) -> Tensor:

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from math import prod
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,9 +17,9 @@ from torch import Tensor
 
 from anodetect.console import log
 from anodetect.data.images.copies import find_copies
-from anodetect.data.images.pixels import SMALL_SIDE, ImageForm, is_grey, read_image, reshape
+from anodetect.data.images.pixels import SMALL_SIDE, ImageForm, is_grey, read_image, reshape, usual_size
 from anodetect.data.source import Source, digests_of
-from anodetect.errors import AnodetectError, listed
+from anodetect.errors import AnodetectError, choices, listed
 from anodetect.files import files_under, fingerprint
 
 # Formats that cannot be decoded are listed too, so that such a photo is reported and not passed over.
@@ -56,17 +59,29 @@ class ImageFiles(Source):
             self.errors[int(index)] = f"{self.ids[index]}: {error}"
             return torch.zeros(1, 1, 1)
 
-    def _usual_size(self, indices: np.ndarray) -> list[int]:
+    def _usual_shape(self, indices: np.ndarray) -> list[int]:
         spread = indices[np.linspace(0, len(indices) - 1, min(len(indices), 9)).astype(int)]
-        return np.quantile([self.read(index).shape[1:] for index in spread], 0.5, 0, method="higher").tolist()
+        return usual_size([self.read(index).shape for index in spread])
 
     def _are_photos(self, indices: np.ndarray) -> bool:
-        return max(self._usual_size(indices)) > SMALL_SIDE
+        return max(self._usual_shape(indices)) > SMALL_SIDE
 
     def learn_form(self, indices: np.ndarray) -> ImageForm:
-        height, width = self._usual_size(indices)
+        channels, height, width = self._usual_shape(indices)
         grey = max(height, width) <= SMALL_SIDE and all(is_grey(self.read(index)) for index in indices)
-        return ImageForm.suiting(height, width, grey, self.photo_size)
+        return replace(ImageForm.suiting(height, width, grey, self.photo_size), given_channels=channels)
+
+    def named(self, name: Any) -> np.ndarray:
+        """A file by its id, its path or its name; the files of a subfolder; or those that fit a pattern."""
+        text = Path(str(name)).as_posix()
+        paths = np.array([str(file) if isinstance(file, Path) else "" for file in self.files], dtype=object)
+        is_named = (self.ids == text) | (paths == str(Path(text).absolute()))
+        if not is_named.any():
+            patterns = [start + text + end for start in ("", "*/") for end in ("", "/*")]
+            is_named = np.array([any(fnmatchcase(id_, pattern) for pattern in patterns) for id_ in self.ids])
+        if not is_named.any():
+            raise AnodetectError(f"{self.name} has no image {text!r} for data.exclude. {choices(text, self.ids)}")
+        return np.flatnonzero(is_named)
 
     def batch(self, indices: np.ndarray) -> Tensor:
         return torch.cat([reshape(self.read(index)[None], self.form.shape) for index in indices])

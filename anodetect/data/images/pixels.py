@@ -1,6 +1,6 @@
 """Images from files and arrays, brought to one form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +27,15 @@ class ImageForm:
     width: int
     low: float = 0.0
     high: float = 1.0
+    given_channels: int = field(default=3, compare=False)
+    """Those of the training images. After grey ones, an array of three planes is three images."""
 
     @classmethod
-    def suiting(cls, height: int, width: int, grey: bool, photo_size: int, **limits: float) -> "ImageForm":
+    def suiting(cls, height: int, width: int, grey: bool, photo_size: int) -> "ImageForm":
         """Small images keep their size. Photos become colour squares, as pretrained networks expect."""
         if max(height, width) > SMALL_SIDE:
-            return cls(3, photo_size, photo_size, **limits)
-        return cls(1 if grey else 3, height, width, **limits)
+            return cls(3, photo_size, photo_size)
+        return cls(1 if grey else 3, height, width)
 
     @property
     def kind(self) -> str:
@@ -48,6 +50,10 @@ class ImageForm:
 
     def from_given(self, x: Tensor) -> Tensor:
         return to_unit(x) if (self.low, self.high) == (0, 1) else (x.float() - self.low) / (self.high - self.low)
+
+
+def usual_size(sizes: list[Any]) -> list[int]:
+    return np.quantile(sizes, 0.5, 0, method="higher").tolist()
 
 
 def reshape(images: Tensor, shape: tuple[int, ...]) -> Tensor:

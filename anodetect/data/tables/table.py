@@ -1,5 +1,6 @@
 """The rows of a table as a source of samples."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from anodetect.console import log
-from anodetect.data.source import Source
+from anodetect.data.source import ROW, Source
 from anodetect.data.tables import cells, identifiers, related_rows
 from anodetect.data.tables.encoding import encode
 from anodetect.data.tables.form import TableForm, are_positions
@@ -31,7 +32,8 @@ class Table(Source):
         if not grid.length or not grid.columns:
             raise AnodetectError(f"{name} has no rows or no columns.")
         self.grid, self.choices, self.is_training = grid, chosen or Choices(), False
-        self.reserved = {self._known(name, "data.exclude"): "data.exclude" for name in self.choices.exclude or []}
+        columns = [name for name in self.choices.exclude or [] if not str(name).startswith(ROW)]
+        self.reserved = {self._known(name, "data.exclude"): "data.exclude" for name in columns}
         """The columns that are no features, each with the key that says so."""
         self.id = None if self.choices.id is None else self._known(self.choices.id, "data.id")
         self.reserved |= {} if self.id is None else {self.id: "data.id"}
@@ -54,6 +56,12 @@ class Table(Source):
         if not feature:
             self.reserved[name] = key
         return values
+
+    def entries_for(self, indices: np.ndarray) -> list[Any]:
+        return [f"{ROW}{index}" for index in indices]
+
+    def exclude(self, names: Iterable[Any]) -> None:
+        super().exclude(name for name in names if str(name).startswith(ROW))
 
     def blank_rows(self) -> np.ndarray:
         rows = np.arange(len(self))

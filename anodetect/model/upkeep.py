@@ -1,0 +1,132 @@
+"""New models from an old one and fresh normal samples. Neither needs the old data."""
+
+import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from anodetect.conformal.batch import alarms_beyond
+from anodetect.conformal.scorer import warn_if_idle
+from anodetect.conformal.sizes import Guarantee
+from anodetect.console import log
+from anodetect.data.source import Samples
+from anodetect.detectors.patch_knn import PatchKNN
+from anodetect.devices import exactly, seeded
+from anodetect.errors import AnodetectError, listed
+from anodetect.model.accepted import examples_for
+from anodetect.model.scorer import Scorer
+from anodetect.model.suspects import Suspects, find_suspects, in_words
+
+if TYPE_CHECKING:
+    from anodetect.model.calibrated import Model
+
+UNUSUAL = 0.2
+"""A sample with a higher p-value teaches nothing, and would only make room for anomalies beside it."""
+MOST_ACCEPTED = 20_000
+TOO_UNLIKELY = 0.001
+
+
+def _unseen(model: "Model", samples: Samples) -> Samples:
+    is_seen = np.isin(samples.source.digests(samples.indices), model.learned)
+    if is_seen.all():
+        raise AnodetectError(f"{samples.source.name}: the model has learned from all of it. Give fresh normal samples.")
+    if is_seen.any():
+        names = listed(samples.source.ids[samples.indices[is_seen]], 3)
+        log.warning(f"The model has learned from {is_seen.sum()} of these samples, which cannot calibrate it: {names}.")
+    return samples[~is_seen]
+
+
+def _warn_if_screened(model: "Model", scores: np.ndarray) -> None:
+    """People like to recalibrate on what has passed, which lowers the threshold each time."""
+    old = np.sort(model.calibration.scores)
+    rank = max(1, Guarantee(model.guarantee.alpha).largest_rank(len(old)))
+    if scores.max() <= old[-rank] and 1 - alarms_beyond([(len(old), rank, len(scores))], 1) < TOO_UNLIKELY:
+        log.warning(
+            f"The old model passes all {len(scores)} samples, which chance hardly allows. If they were chosen because "
+            "they passed, the new model will flag more than its stated rate. Use all normal samples of a period."
+        )
+
+
+def recalibrated(
+    model: "Model", samples: Samples, guarantee: Guarantee, data: dict[str, Any]
+) -> tuple["Model", Samples]:
+    """The new model, and the samples that calibrate it. `data` is that group of the config."""
+    samples.source.require_readable(samples.indices)
+    samples = _unseen(model, samples)
+    samples.groups = samples.source.groups_of(samples.indices)
+    assessed = model.scorer.assess(samples, "Calibrating", with_plain=True)
+    if model.calibration.strata is not None and assessed.strata is None:
+        raise AnodetectError(f"This model is calibrated per stratum ({listed(model.calibration.sizes)}): give strata=.")
+    calibration = replace(
+        model.calibration,
+        scores=assessed.scores,
+        groups=samples.groups,
+        strata=assessed.strata,
+        is_cross=False,
+        origins=None,
+    )
+    for name in model.calibration.sizes | calibration.sizes:
+        if (n := calibration.sizes.get(name, 0)) < guarantee.samples_needed:
+            unit, where = "samples" if samples.groups is None else "groups", f" in stratum {name!r}" if name else ""
+            raise AnodetectError(
+                f"{samples.source.name} has {n} fresh normal {unit}{where}, but {guarantee} needs "
+                f"{guarantee.samples_needed}. Add some, or raise alpha. To stop single false alarms, use update."
+            )
+    _warn_if_screened(model, assessed.scores)
+    with seeded(calibration.seed, samples.device), exactly(samples.device):
+        suspects = find_suspects(model.scorer, samples, assessed.scores, assessed.heat)
+    before, after = (own.thresholds(Guarantee(guarantee.alpha)).get("") for own in (model.calibration, calibration))
+    moved = "" if before is None or after is None else f" The threshold moves from {before:.4g} to {after:.4g}."
+    log.info(
+        f"Recalibrated on {len(samples)} samples.{moved} The rate holds if they were taken as they came, and not "
+        "picked by their looks or by the model's verdict."
+    )
+    warn_if_idle(guarantee, calibration)
+    if len(suspects.rows):
+        log.warning(in_words(suspects, samples, calibration, guarantee, data))
+    new = replace(model, scorer=copy.deepcopy(model.scorer), calibration=calibration, guarantee=guarantee)
+    return replace(new, plain_scores=assessed.plain, found=suspects, split=None), samples
+
+
+def _accept(scorer: Scorer, samples: Samples, model: "Model") -> None:
+    if isinstance(scorer.detector, PatchKNN):
+        return scorer.detector.accept(samples)
+    accepted, part = scorer.accepted, scorer.remembering
+    if not len(accepted.examples) and (remembered := part.remembered()) is not None:
+        accepted.examples = remembered[torch.randperm(len(remembered))[: examples_for(part.width)]]
+    if len(accepted.examples) < 2:
+        raise AnodetectError(
+            f"{scorer.detector.spec['name']} keeps none of its training samples to set new ones beside, so it cannot "
+            "be updated. Recalibrate it, or train again on the old and the new samples."
+        )
+    scores, level = scorer.assess(samples).scores, Guarantee(max(UNUSUAL, model.guarantee.alpha))
+    unusual = samples[scores > min(model.calibration.thresholds(level).values())]
+    if len(unusual) + len(accepted.added) > MOST_ACCEPTED:
+        raise AnodetectError(f"Updates can add {MOST_ACCEPTED:,} unusual samples in all. With so many, train again.")
+    if len(unusual):
+        accepted.add(part.scaler(part.features.extract(unusual)), model.calibration.scores)
+
+
+def _updated(model: "Model", samples: Samples) -> "Model":
+    scorer = copy.deepcopy(model.scorer)
+    with seeded(model.calibration.seed, samples.device), exactly(samples.device):
+        _accept(scorer, samples, model)
+    learned = np.union1d(model.learned, samples.source.digests(samples.indices))
+    return replace(model, scorer=scorer, learned=learned, found=Suspects(), split=None)
+
+
+def updated(model: "Model", samples: Samples) -> "Model":
+    samples.source.require_readable(samples.indices)
+    new = _updated(model, samples)
+    if (split := model.split_model()) is not None:
+        source = copy.copy(samples.source)
+        source.conform(split.scorer.form)
+        split = _updated(split, Samples(source, samples.indices, device=samples.device))
+        new.split = lambda: split
+    log.info(
+        f"Learned {len(samples)} more samples as normal. They do not calibrate, since they may be hand-picked. No "
+        "score rises, so the stated rate still holds. If the process has changed, recalibrate on other fresh samples."
+    )
+    return new
