@@ -91,7 +91,7 @@ def test_calibration_samples_score_as_new_ones_do(case):
 def test_an_update_passes_its_samples_and_raises_no_score(case):
     model, x = case["model"], case["x"]
     worst = x[np.argsort(model.score(x))[-2:]]
-    if not model.scorer.detector.is_steady and case["name"] != "nl_invs":
+    if not model.scorer.detector.is_steady and model.scorer.detector.remembered() is None:
         with pytest.raises(AnodetectError, match="cannot be updated"):
             model.update(worst)
         return

@@ -88,7 +88,7 @@ def test_the_example_preset(cli):
     Path("configs/experiment/line.yaml").write_text(*blocks("docs/configuration.md", "yaml"))
     readings(200).to_csv("normal_rows.csv", index=False)
     code, printed = cli("train", "--config-dir", "configs", "experiment=line", "logger=none")
-    assert code == 0 and "Fitting knn on raw features: 101 to train, 99 to calibrate" in printed
+    assert code == 0 and "Fitting knn on raw features: all 200 samples train and calibrate" in printed
 
 
 WITH_CONSTRUCTOR = """    def __init__(self, features, scaling):

@@ -86,7 +86,7 @@ def test_a_search_runs_on_the_development_split_prints_the_winner_and_resumes(cl
     code, printed = cli("train", *search)
     runs = pd.read_csv("search/summary.csv")
     best = runs.loc[runs["average_precision"].idxmax()]
-    assert code == 0 and (runs["n_test"] == 60).all() and "needs at least 1009" in printed, printed
+    assert code == 0 and (runs["n_test"] == 60).all() and "needs at least 999" in printed, printed
     assert f"{best['average_precision']:.4f} on the development split: model.k={best['model.k']} alpha=0.1" in printed
 
     written = {path: path.stat().st_mtime_ns for path in Path("search").glob("*/model.ckpt")}

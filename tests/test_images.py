@@ -130,8 +130,8 @@ def test_groups_by_file_name_stay_on_one_side(cli, tmp_path):
         texture(i).save(tmp_path / "photos" / f"part{i // 2}_{i % 2}.png")
     quick = ["data=folder", "data.path=photos", "model=knn", "features=raw", "logger=none"]
     code, printed = cli("train", *quick, r"data.group=^(part\d+)_", "out=run")
-    assert code == 0 and "19 calibration groups" in printed
-    assert pd.read_csv("run/calibration.csv").groupby("group").size().tolist() == [2] * 19
+    assert code == 0 and "35 calibration groups" in printed
+    assert pd.read_csv("run/calibration.csv").groupby("group").size().tolist() == [2] * 35
     code, printed = cli("train", *quick, r"data.group=^(part\d+)_", "confidence=0.9")
     assert code == 1 and "70 normal samples in 35 groups" in printed and "at least 55 groups" in printed
     assert "finds nothing in part0_0.png" in cli("train", *quick, "data.group=lot")[1]
@@ -193,7 +193,7 @@ def test_class_folders_and_strata_by_subfolder(cli, tmp_path, digits):
 
     (tmp_path / "set" / "train" / "six").rename(tmp_path / "six")
     model = anodetect.fit(tmp_path / "set" / "train", "knn", strata="subfolder")
-    assert model.calibration.sizes == {"one": 19, "zero": 19}
+    assert model.calibration.sizes == {"one": 60, "zero": 60}
     assert len(model.flag(tmp_path / "set" / "test" / "one")) == 20
     with pytest.raises(AnodetectError, match="Stratum 'six' has no calibration samples"):
         model.flag(tmp_path / "set" / "test")

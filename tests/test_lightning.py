@@ -143,7 +143,7 @@ def test_trainer_keys_reach_the_members_of_an_ensemble():
 
 
 def test_the_calibration_split_grows_to_what_the_callback_needs():
-    trainer(conformal := ConformalEvaluation(alpha=0.005)).fit(KNN(), ones())
+    trainer(conformal := ConformalEvaluation(alpha=0.005)).fit(VAE(steps=1), ones())
     assert len(conformal.model.calibration.scores) == 199
 
 
@@ -175,7 +175,7 @@ def test_what_would_break_the_guarantee_is_refused():
         other = ones()
         trainer(conformal, max_steps=2).fit(Autoencoder(784), other.train_dataloader(), other.calibration_dataloader())
 
-    trainer().fit(detector := KNN(), ones())
+    trainer().fit(detector := KNN(), ones(**{"calibration.method": "split"}))
     with pytest.raises(AnodetectError, match=r"has learned from \d+ of these calibration samples"):
         trainer(ConformalEvaluation()).test(detector, ones(seed=1))
     with pytest.raises(AnodetectError, match="is not fitted"):

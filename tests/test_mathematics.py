@@ -29,7 +29,8 @@ def learned(name, z=TRAIN, **keys):
     data = anodetect.DataModule.of(z, columns=[str(i) for i in range(z.shape[1])])
     train, form = Samples(data.source, np.arange(len(z))), data.splits.form
     form = replace(form, columns=[replace(column, median=0.0) for column in form.columns])
-    data.splits = replace(data.splits, train=train, is_validation=np.zeros(len(z), bool), form=form)
+    splits = replace(data.splits, train=train, is_validation=np.zeros(len(z), bool), form=form)
+    data.divided = lambda is_cross: splits
     detector = registered()[name].load()(scaling="none", **keys)
     with trainer_on(torch.device("cpu"), [], limit_val_batches=0) as trainer:
         trainer.fit(detector, data)
@@ -61,7 +62,7 @@ def test_iforest_matches_scikit_learn():
 def test_ocsvm_matches_scikit_learn():
     detector = learned("ocsvm")
     expected = svm.OneClassSVM(nu=0.1, gamma=float(detector.gamma)).fit(TRAIN).score_samples(TEST)
-    assert np.exp(-scores(detector)) == pytest.approx(expected, rel=1e-5)
+    assert np.exp(-scores(detector)) == pytest.approx(expected / (0.1 * len(TRAIN)), rel=1e-5)
 
 
 def test_mahalanobis_matches_scikit_learn():

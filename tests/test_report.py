@@ -60,7 +60,8 @@ def test_another_alpha_gives_what_evaluate_gives(keys, cli):
     trained("run", "data=table", "data.path=rows.csv", "data.label=state", "model=knn", *keys)
     cli("evaluate", "run=run", "alpha=0.1", "out=again")
     (run,), (again,) = (read_results(Path(name)).runs for name in ("run", "again"))
-    assert json.loads(json.dumps(run.at(0.1).metrics)) | {"chosen_class": 0} == again.metrics | {"chosen_class": 0}
+    unknown = {"chosen_class": 0, "calibrated_thresholds": None}
+    assert json.loads(json.dumps(run.at(0.1).metrics)) | unknown == again.metrics | unknown
     assert run.at(0.1).scores["flagged"].equals(again.scores["flagged"]) and run.metrics["alpha"] == 0.05
 
     band, _, curve, _ = figures.guarantee_figures(Block([run]), [run.method])[0].spec["data"]

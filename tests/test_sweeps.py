@@ -35,7 +35,7 @@ def test_experiments_have_the_papers_runs(arguments, jobs, monkeypatch):
 def test_a_failed_job_is_named_and_the_others_finish(cli):
     code, printed = cli("train", "-m", "data=mnist_sample", "model=knn,lof", "model.k=3", "alpha=0.1,0.001", *HERE)
     assert (
-        code == 1 and "knn-mnist_sample-one_vs_all-0-seed0-alpha_0.001" in printed and "needs at least 1009" in printed
+        code == 1 and "knn-mnist_sample-one_vs_all-0-seed0-alpha_0.001" in printed and "needs at least 999" in printed
     )
     summary = pd.read_csv("sweep/summary.csv")
     assert list(summary)[:6] == ["model", "data", "setting", "digit", "seed", "alpha"]

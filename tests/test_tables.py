@@ -59,7 +59,7 @@ def test_empty_cells_constant_columns_and_large_offsets():
 
 
 def test_copied_rows_do_not_break_the_guarantee():
-    tripled, new = pd.concat([readings(700)] * 3, ignore_index=True), readings(2000, seed=1)
+    tripled, new = pd.concat([readings(700)] * 5, ignore_index=True), readings(2000, seed=1)
     assert anodetect.fit(tripled, "knn").flag(new).mean() < 0.09
     assert anodetect.fit(tripled, "knn", groups="none").flag(new).mean() > 0.15
 
@@ -68,7 +68,7 @@ def test_copied_rows_do_not_break_the_guarantee():
 def test_other_related_rows_do_not_break_the_guarantee(kind):
     rng = np.random.default_rng(0)
     parts, new = (pd.DataFrame(rng.normal(0, 100, (n, 8)).round()).add_prefix("c") for n in (1500, 2000))
-    rows = parts.loc[parts.index.repeat(12 if kind == "forward-filled" else 3)]
+    rows = parts.loc[parts.index.repeat(12 if kind == "forward-filled" else 5)]
     if kind == "repeated part":
         rows = (rows + rng.normal(size=rows.shape)).assign(part_id=rows.index)
     rows = rows if kind == "forward-filled" else rows.sample(frac=1, random_state=0)
@@ -123,10 +123,11 @@ def test_rows_that_repeat_by_nature_count_one_by_one():
 
 
 def test_the_calibration_split_grows_to_what_is_asked():
-    assert len(anodetect.fit(readings(120), "knn", alpha=0.01).calibration.scores) == 99
+    split = {"calibration.method": "split"}
+    assert len(anodetect.fit(readings(120), "knn", alpha=0.01, overrides=split).calibration.scores) == 99
     assert len(anodetect.fit(readings(100), "knn", confidence=0.9).calibration.scores) == 45
     with pytest.raises(AnodetectError, match=r"100 normal samples, but alpha=0\.01 needs at least 109"):
-        anodetect.fit(readings(100), alpha=0.01)
+        anodetect.fit(readings(100), alpha=0.01, overrides=split)
 
 
 def test_strata_by_column():

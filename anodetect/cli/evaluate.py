@@ -107,7 +107,7 @@ def _evaluate(config: dict[str, Any], folder: RunFolder) -> None:
             write_evaluation(out, evaluation, samples.source)
             write_samples(out, model, samples, evaluation, config)
             metrics = evaluation.metrics | {
-                key: trained.get(key) for key in ("n_train", "fit_seconds", "steps", "validation_loss")
+                key: trained.get(key) for key in ("n_train", "n_suspects", "fit_seconds", "steps", "validation_loss")
             }
             metrics |= drift_in(evaluation, model) if config["input"] else {}
             folder.finish(metrics | {"device": described(device), "wandb_url": tracker.url})

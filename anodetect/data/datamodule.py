@@ -145,8 +145,8 @@ class DataModule(LightningDataModule):
         calibration, pool = self.config["calibration"], self.pool
         if (method := calibration.get("method", "auto")) != "auto":
             return method == "cross" and not self.guarantee.needs_split
-        wants_split = self.guarantee.needs_split or self.config["data"].get("contamination") or calibration["sizes"]
-        if wants_split or self.source.in_time_order:
+        is_study = self.config["data"].get("contamination") is not None or calibration["sizes"]
+        if is_study or self.guarantee.needs_split or self.source.in_time_order:
             return False
         if not pool.can_be_split:
             return True

@@ -17,7 +17,7 @@ class OCSVMConfig(Schema):
 class OCSVM(Detector):
     """A Gaussian-kernel boundary around the training samples (Schölkopf et al. 2001), fitted by scikit-learn.
 
-    The score is minus the logarithm of the kernel sum. It ranks as the decision function does, but does not flatten
+    The score is minus the logarithm of the kernel mean. It ranks as the decision function does, but does not flatten
     far from the data. Fitting takes quadratic time, so it sees `most` samples.
     """
 
@@ -37,7 +37,10 @@ class OCSVM(Detector):
         z = z.flatten(1).double()
         self.gamma = self.config.sharpness / z.var(0, correction=0).sum().clamp(min=1e-20)
         svm = OneClassSVM(nu=self.config.nu, gamma=float(self.gamma)).fit(z.cpu().numpy())
-        self.support, self.log_weight = z.new_tensor(svm.support_vectors_), z.new_tensor(svm.dual_coef_[0]).log()
+        self.support, self.log_weight = (
+            z.new_tensor(svm.support_vectors_),
+            z.new_tensor(svm.dual_coef_[0]).log().log_softmax(0),
+        )
 
     def score(self, z: Tensor) -> Tensor:
         def minus_log_kernel_sum(chunk: Tensor) -> Tensor:

@@ -115,7 +115,11 @@ class Gradients(Features):
         else:
             axes = torch.svd_lowrank(histograms, min(components + 32, *histograms.shape), niter=3)[2]
             axes = F.pad(axes, (0, components))[:, :components]
-        spread = (self.tone * (histograms @ axes).square().sum() / len(x)).sqrt().clamp(min=1e-3)
+        spread = (
+            (self.tone * (histograms if train.calibrate_too else histograms @ axes).square().sum() / len(x))
+            .sqrt()
+            .clamp(min=1e-3)
+        )
         self.axes = torch.block_diag(axes, torch.diag(spread / tone.std(0).maximum(x.new_tensor(TONE_FLOORS))))
 
     def locate(self, x: Tensor, residual: Tensor) -> Tensor:

@@ -48,10 +48,23 @@ def _classes(scorer: Any, train: Samples) -> dict[str, Tensor]:
     return fold_by_fold(of_fold, train, FOLDS)
 
 
+def _with_ties(scorer: Scorer, train: Samples, scores: Tensor) -> Tensor:
+    """A row that repeats will come again. Its new copies must tie with it, or all of them could be flagged."""
+    rows = train.read(slice(None)).to(train.device)
+    _, kind, counts = rows.unique(dim=0, return_inverse=True, return_counts=True)
+    if not (repeats := counts[kind] > 1).any():
+        return scores
+    scores = scores.double()
+    scores[repeats] = scores[repeats].maximum(scorer(rows[repeats])["score"].to(scores))
+    return scores
+
+
 def assessed_left_out(scorer: Scorer, train: Samples, held: Samples, trainer: Any) -> Assessment:
     """Of those training samples that are `held` to calibrate."""
     detector = scorer.detector
     outputs = detector.scored_left_out(train) if detector.is_steady else _by_committee(scorer, train, trainer)
+    if scorer.form.kind == "table":
+        outputs["score"] = _with_ties(scorer, train, outputs["score"])
     outputs |= {} if scorer.classifier is None else _classes(scorer, train)
     calibrates = torch.from_numpy(np.isin(train.indices, held.indices))
     assessment = scorer.gather(held, [{name: value.cpu()[calibrates] for name, value in outputs.items()}])

@@ -121,6 +121,7 @@ def pickled(model: Model) -> tuple[Any, tuple[bytes, Any]]:
     return unpickled, (file.getvalue(), own)
 
 
+@torch.inference_mode(False)
 def unpickled(content: bytes, own: Any) -> Model:
     return model_from(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True), own)
 
@@ -135,6 +136,7 @@ def _is_json(file: Path) -> bool:
         return opened.read(9) == b'{"format"'
 
 
+@torch.inference_mode(False)
 def load(path: str | os.PathLike[str], model: Any = None) -> Any:
     """Open a saved model, or the one in a run folder, on the CPU.
 
