@@ -13,8 +13,10 @@ from anodetect.conformal.calibration import Calibration, by_stratum
 from anodetect.conformal.prediction import Prediction, of_rows
 
 SAMPLES_BETWEEN_FALSE_ALARMS = 10_000
-BETS = np.array([0.3, 0.5, 0.75])
-"""Each e stakes on small p-values with the density e * p ** (e - 1)."""
+POWERS = np.array([0.3, 0.5, 0.75])
+"""Each e is a bet on small p-values, with the density e * p ** (e - 1)."""
+TOPS, OFTEN = np.array([0.01, 0.1]), 0.45
+"""Each is a bet that scores lie among this highest share of the calibration scores so often."""
 BINS, AT_ONCE, RECENT_GROUPS = 48, 4096, 1000
 
 
@@ -25,7 +27,7 @@ class Drift:
     seen: int = 0
     found_at: int | None = None
     """The number of the sample, from 0, at which the evidence was first enough."""
-    evidence: list[float] = field(default_factory=lambda: [0.0] * len(BETS))
+    evidence: list[float] = field(default_factory=lambda: [0.0] * (len(POWERS) + len(TOPS)))
     """The logarithm of each bet's winnings since it last had none."""
     counts: dict[str, list[int]] = field(default_factory=dict)
     """By stratum, how many scores lie in each bin, the highest first."""
@@ -38,8 +40,8 @@ class Drift:
                 # A sample's random number follows from its place, so the stream may come in any pieces.
                 bits = np.random.PCG64(calibration.seed).advance(self.seen + start)
                 chance = 1 - np.random.Generator(bits).random(rows[-1] - start + 1)[rows - start]
-                p = self._p_values(calibration, prediction.score[rows], of_rows(prediction.stratum, rows), chance)
-                if len(alarms := np.flatnonzero(self._bet(p) >= SAMPLES_BETWEEN_FALSE_ALARMS)):
+                gains = self._gains(calibration, prediction.score[rows], of_rows(prediction.stratum, rows), chance)
+                if len(alarms := np.flatnonzero(self._winnings(gains) >= SAMPLES_BETWEEN_FALSE_ALARMS)):
                     self.found_at = self.seen + int(rows[alarms[0]])
         self.seen += len(prediction)
 
@@ -57,10 +59,11 @@ class Drift:
         self.recent_groups = list(recent)
         return np.array(first, dtype=int)
 
-    def _p_values(
+    def _gains(
         self, calibration: Calibration, scores: np.ndarray, strata: np.ndarray | None, chance: np.ndarray
     ) -> np.ndarray:
-        p = calibration.p_values(scores, strata, thinned=True)
+        """For each score and bet, the factor by which the stake grows. It is 1 on average while nothing has changed."""
+        p, gains = calibration.p_values(scores, strata, thinned=True), np.empty((len(scores), len(self.evidence)))
         for name, rows in by_stratum(strata, len(scores)):
             ranks = calibration.sizes[name] + 1
             lowest_ranks = np.unique(np.geomspace(1, ranks, BINS).round())
@@ -69,13 +72,19 @@ class Drift:
             # At the start, each rank that a new score can take counts once.
             counts = self.counts.get(name, np.diff(lowest_ranks, append=ranks + 1).astype(int)) + is_in.cumsum(0)
             self.counts[name], before = counts[-1].tolist(), counts - is_in
-            tied, at_least = before[is_in == 1], before.cumsum(1)[is_in == 1]
-            p[rows] = (at_least - tied + chance[rows] * tied) / before.sum(1)
-        return p
+            shares = before / before.sum(1, keepdims=True)
+            at_least = shares.cumsum(1)
+            fair = at_least[is_in == 1] - (1 - chance[rows]) * shares[is_in == 1]
+            last_bins = np.searchsorted(lowest_ranks, (TOPS * ranks).clip(min=1), "right") - 1
+            expected = at_least[:, last_bins]
+            staked = expected.clip(min=OFTEN)
+            on_top = np.where(bins[:, None] <= last_bins, staked / expected, (1 - staked) / (1 - expected))
+            gains[rows] = np.hstack([POWERS * fair[:, None] ** (POWERS - 1), on_top])
+        return gains
 
-    def _bet(self, p: np.ndarray) -> np.ndarray:
-        """The mean winnings after each p-value. A bet that is losing starts afresh."""
-        total = (np.log(BETS) + (BETS - 1) * np.log(p)[:, None]).cumsum(0)
+    def _winnings(self, gains: np.ndarray) -> np.ndarray:
+        """The mean over the bets, after each score. A bet that is losing starts afresh."""
+        total = np.log(gains).cumsum(0)
         evidence = total - np.minimum.accumulate(np.vstack([np.negative(self.evidence), total[:-1]]))
         self.evidence = evidence[-1].clip(min=0).tolist()
         return np.exp(evidence.clip(max=100)).mean(1)

@@ -279,35 +279,41 @@ class DataModule(LightningDataModule):
         if self._at_work() == "fit":
             raise AnodetectError(SEALED)
 
-    def _loader(self, samples: Samples, **options: Any) -> DataLoader[Tensor]:
+    @property
+    def _served(self) -> Splits:
         if not self._at_work():
             self.setup()
-        return loader(SampleSet(samples, **options), samples.batch_size)
+        return self.splits
 
-    def _training_loader(self, name: str, rows: np.ndarray) -> Any:
+    def _training_loader(self, name: str) -> Any:
         module: Any = self.trainer.lightning_module if self.trainer and self._at_work() else None
         if prepared := getattr(module, "prepared", None):  # a detector has computed its features once
             return prepared[name]
-        size = self.batch_size or setting_of(module, "batch_size") or BATCH_SIZE
-        return loader(self._loader(self.splits.train[rows]).dataset, size, shuffle=name == "train")
+        splits, size = self._served, self.batch_size or setting_of(module, "batch_size") or BATCH_SIZE
+        samples = splits.train[splits.is_validation == (name == "validation")]
+        return loader(SampleSet(samples), size, shuffle=name == "train")
 
     def train_dataloader(self) -> DataLoader[Tensor]:
-        return self._training_loader("train", ~self.splits.is_validation)
+        return self._training_loader("train")
 
     def val_dataloader(self) -> DataLoader[Tensor]:
-        return self._training_loader("validation", self.splits.is_validation)
+        return self._training_loader("validation")
 
     def calibration_dataloader(self) -> DataLoader[Tensor]:
         if self._at_work():
             raise AnodetectError(SEALED)
-        return self._loader(self.splits.calibration, guard=self.require_not_fitting)
+        return _loader(self._served.calibration, guard=self.require_not_fitting)
 
     def test_dataloader(self) -> DataLoader[Tensor]:
         """A sample that cannot be read comes as zeros, and gets an `error` in the results."""
-        return self._loader(self.splits.test, strict=False)
+        return _loader(self._served.test, strict=False)
 
     def predict_dataloader(self) -> DataLoader[Tensor]:
-        return self._loader(self.splits.test)
+        return _loader(self._served.test)
+
+
+def _loader(samples: Samples, **options: Any) -> DataLoader[Tensor]:
+    return loader(SampleSet(samples, **options), samples.batch_size)
 
 
 def require_suitable(trainer: Trainer) -> None:

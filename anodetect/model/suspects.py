@@ -15,6 +15,8 @@ from anodetect.conformal.calibration import Calibration
 from anodetect.conformal.prediction import of_rows
 from anodetect.conformal.sizes import Guarantee
 from anodetect.data.source import Samples
+from anodetect.data.tables.form import TableForm
+from anodetect.data.tables.survey import Choices
 from anodetect.data.tables.table import Table
 from anodetect.detectors.base import in_chunks
 from anodetect.detectors.gaussian import linear_errors
@@ -23,9 +25,12 @@ from anodetect.features.scaling import Scaler
 from anodetect.model.scorer import Scorer
 
 CANDIDATES = 0.1
-"""The oddest share of the samples. They are judged again without each other, since two alike would hide each other."""
+"""The oddest share of the samples. Photos among them are judged again without each other, which they would hide."""
 HOTTEST = 0.02
-LEAST_SLOPE = 0.04
+LEAST_SLOPE, UNSURE_OF_IMAGES, UNSURE_OF_ROWS = 0.04, 8, 16
+NEARLY = 0.9
+"""Rows beyond this share of the limit are kept out of the prediction."""
+MOST_PRINTED = 200
 MOST_IMAGES, MOST_TO_LEARN, MOST_RELATED, ROWS_A_COLUMN = 2000, 20_000, 500, 5
 
 
@@ -38,14 +43,14 @@ class Suspects:
     heat: np.ndarray | None = None
 
 
-def limit_of(values: np.ndarray) -> float:
+def limit_of(values: np.ndarray, unsure: float = UNSURE_OF_IMAGES) -> float:
     """The most that clean data explains: an exponential tail through the median and the 90% point, with a margin.
 
     The margin is wider for few values, whose quantiles are unsure.
     """
     middle, upper = np.quantile(values, [0.5, 0.9])
     slope = max((upper - middle) / math.log(5), LEAST_SLOPE * abs(middle), 1e-12)
-    return float(middle + slope * (math.log(len(values) / 2) + 1 + 8 / math.sqrt(len(values))))
+    return float(middle + slope * (math.log(len(values) / 2) + 1 + unsure / math.sqrt(len(values))))
 
 
 def _candidates(oddness: np.ndarray) -> np.ndarray:
@@ -63,46 +68,42 @@ def _found(samples: Samples, oddness: np.ndarray, limit: float) -> tuple[np.ndar
     return places, pd.DataFrame(source.names_of(indices) | about)
 
 
+def _varying_columns(x: Tensor, form: TableForm) -> list[int]:
+    """The columns of numbers that are not mostly one value. In the others, a rare value need not be wrong."""
+    first, third = (x.kthvalue(1 + n * len(x) // 4, 0).values for n in (1, 3))
+    return [i for i, column in enumerate(form.columns) if column.type != "category" and (third > first)[form.starts[i]]]
+
+
+def _errors(z: Tensor, learned: Tensor, features: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Of predicting these features from the others, in deviations; and those. Too few rows predict just the mean."""
+    if z.shape[1] > min(MOST_RELATED, len(learned) / ROWS_A_COLUMN):
+        deviation, mean = torch.std_mean(learned[:, features], 0)
+        return (z[:, features] - mean) / deviation.clamp(min=1e-6), deviation
+    mean, weights = linear_errors(learned)
+    return in_chunks(lambda part: (part - mean) @ weights[:, features], z, 2**16), 1 / weights.diag()[features]
+
+
 def _among_rows(samples: Samples, table: Table) -> Suspects:
     """By each row's largest error in predicting a number from its other columns, whatever the detector.
 
     Distances to neighbours would not do: in clean data too, the outermost rows are many times as far as the others.
     """
-    x, form = table.batch(samples.indices).cpu(), table.form
-    usual = torch.randperm(len(x))[:MOST_TO_LEARN]
-    first, third = (x[usual].kthvalue(1 + n * len(usual) // 4, 0).values for n in (1, 3))
-    columns = [
-        i for i, c in enumerate(form.columns) if c.type != "category" and third[form.starts[i]] > first[form.starts[i]]
-    ]
-    if not columns:
+    x, form, some = table.batch(samples.indices).cpu(), table.form, torch.randperm(len(samples))[:MOST_TO_LEARN]
+    if not (columns := _varying_columns(x[some], form)):
         return Suspects()
-    features, scaler = form.starts[columns], Scaler("tempered").fit(x[usual])
+    features, scaler = form.starts[columns], Scaler("tempered").fit(x[some])
     z = scaler(x)
-
-    def errors_from(rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Each error in its column's deviations, and those deviations."""
-        if z.shape[1] > min(MOST_RELATED, len(usual) / ROWS_A_COLUMN):
-            deviation = z[rows][:, features].std(0).clamp(min=1e-6)
-            return (z[:, features] - z[rows][:, features].mean(0)) / deviation, deviation
-        mean, weights = linear_errors(z[rows])
-        return in_chunks(lambda part: (part - mean) @ weights[:, features], z, 2**16), 1 / weights.diag()[features]
-
-    oddness = errors_from(usual)[0].abs().amax(1)
-    is_plain = oddness[usual] <= oddness[usual].quantile(1 - CANDIDATES)
-    errors, deviation = errors_from(usual[is_plain | (oddness[usual] < limit_of(oddness.numpy()) / 1.5)])
+    oddness = _errors(z[some], z[some], features)[0].abs().amax(1)
+    errors, deviations = _errors(z, z[some[oddness < NEARLY * limit_of(oddness.numpy(), UNSURE_OF_ROWS)]], features)
     oddness, worst = errors.abs().max(1)
-    places, rows = _found(samples, oddness.double().numpy(), limit_of(oddness.numpy()))
+    places, rows = _found(samples, oddness.double().numpy(), limit_of(oddness.numpy(), UNSURE_OF_ROWS))
 
-    expected, cells = z[places], []
-    expected[range(len(places)), features[worst[places].numpy()]] -= (
-        errors[places, worst[places]] * deviation[worst[places]]
-    )
-    for index, own, i in zip(
-        samples.indices[places], scaler.inverse(expected).numpy(), worst[places].tolist(), strict=True
-    ):
-        column, (start, end) = form.columns[columns[i]], form.starts[columns[i] : columns[i] + 2]
-        value = table.grid.columns[column.name][np.array([index])].spelled()[0]
-        cells.append([column.name, value or "empty", column.decode(np.append(own[start], np.zeros(end - start - 1)))])
+    cells = []
+    for place, i in zip(places, worst[places].tolist(), strict=True):
+        column, expected = form.columns[columns[i]], z[place].clone()
+        expected[features[i]] -= errors[place, i] * deviations[i]
+        value = table.grid.columns[column.name][samples.indices[[place]]].spelled()[0] or "empty"
+        cells.append([column.name, value, column.decode(np.array([scaler.inverse(expected)[features[i]], 0]))])
     return Suspects(rows.join(pd.DataFrame(cells, columns=["column", "value", "expected"])), samples.indices[places])
 
 
@@ -157,27 +158,25 @@ def _cost(suspects: Suspects, held: Samples, calibration: Calibration, guarantee
     return f"They raise the threshold{where} from {without[name]:.3g} to {now[name]:.3g}, so more anomalies pass."
 
 
+def _names(rows: pd.DataFrame) -> list[str]:
+    """A table's rows go by their own id, or else their line or number, and the cell that stands out."""
+    if "column" not in rows:
+        return rows["id"].tolist()
+    key = next(key for key in ("row", "name", "line", "id") if key in rows)
+    template = {"row": "{id}", "name": "{name}", "line": "line {line}", "id": "row {id}"}[key] + ": {column} is {value}"
+    return [template.format_map(row) for row in rows.to_dict("records")]
+
+
 def in_words(
     suspects: Suspects, held: Samples, calibration: Calibration, guarantee: Guarantee, data: dict[str, Any]
 ) -> str:
     """Who they are, what they cost, and how to leave them out. `data` is that group of the config."""
-    rows, entries = (
-        suspects.rows,
-        [*np.ravel(np.array(data.get("exclude") or [], dtype=object)), *suspects.rows["exclude"]],
-    )
-    names = rows["name" if "name" in rows else "id"].astype(str)
-    if "column" in rows:
-        names = (
-            names
-            if "name" in rows or "row" in rows
-            else "line " + rows["line"].astype(str)
-            if "line" in rows
-            else "row " + names
-        )
-        names += ": " + rows["column"] + " is " + rows["value"]
+    rows = suspects.rows
+    entries = [*(Choices.of(data).exclude or []), *rows["exclude"][:MOST_PRINTED]]
     key = shlex.quote(f"data.exclude=[{','.join(quoted(str(entry)) for entry in entries)}]")
+    which = f"the first {MOST_PRINTED}" if len(rows) > MOST_PRINTED else "them"
     return (
         f"{len(rows)} of the normal samples look{'s' * (len(rows) == 1)} anomalous among the others: "
-        f"{listed(names, 8)}. {_cost(suspects, held, calibration, guarantee)} Look at them. To leave out those that "
-        f"are not normal: {key if data.get('path') else f'exclude={entries}'}"
+        f"{listed(_names(rows), 8)}. {_cost(suspects, held, calibration, guarantee)} Look at them, and keep those that "
+        f"are normal. This leaves {which} out: {key if data.get('path') else f'exclude={entries}'}"
     )
