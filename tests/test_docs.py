@@ -14,6 +14,7 @@ import pytest
 from conftest import ROOT, readings, write_photos
 from PIL import Image
 
+import anodetect
 from anodetect.config.compose import defaults
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -81,6 +82,20 @@ def test_the_lightning_page(cli):
     for _, script, *arguments in commands(*blocks("docs/lightning.md", "bash")):
         code, printed = cli(Path(script).stem, *arguments, "logger=none")
         assert code == 0 and float(re.search(r"AUROC +(\S+)", printed)[1]) > 0.9, printed
+
+
+def test_the_upkeep_page(cli):
+    names = {"anodetect": anodetect, "normal": readings(100), "new": readings(5, 1)}
+    exec("".join(blocks("docs/upkeep.md", "python")), names)
+    assert names["monitor"].drift.seen == 5 and len(names["cleaned"].calibration.scores) == 100
+    for start, folder in enumerate(("good_photos", "false_alarms", "fresh_photos", "today")):
+        write_photos(Path(folder), range(30 * start, 30 * start + 25), size=20)
+    cli(
+        "train", "data=folder", "data.path=good_photos", "features=raw", "logger=none", "report=false", "out=runs/parts"
+    )
+    for _, script, *arguments in commands("".join(blocks("docs/upkeep.md", "bash"))):
+        code, printed = cli(Path(script).stem, *arguments, "report=false")
+        assert code == 0, printed
 
 
 def test_the_example_preset(cli):

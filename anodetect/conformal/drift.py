@@ -1,4 +1,4 @@
-"""Whether a stream of scores has risen above the calibration scores, by a conformal CUSUM (Vovk et al. 2021).
+"""Whether a stream of scores has risen above the calibration scores, by a conformal CUSUM.
 
 P-values against one calibration set share its luck, so evidence would pile up by itself. Here each score is ranked
 among the calibration scores and all earlier new ones, with ties broken at random. While the stream is exchangeable with
