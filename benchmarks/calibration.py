@@ -4,6 +4,7 @@ import logging
 import pickle
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -48,6 +49,7 @@ def simulated() -> None:
         "machine": lambda rng, n: machine(n, 6, rng),
         "heavy tails": lambda rng, n: rng.standard_t(2, (n, 4)),
         "ties": lambda rng, n: rng.poisson(1.0, (n, 3)),
+        "rare events": lambda rng, n: np.c_[rng.normal(size=(n, 3)), rng.random((n, 30)) < 0.01],
         "digits": lambda rng, n: images[rng.choice(np.flatnonzero(classes == rng.integers(10)), n, replace=False)],
     }
     rows = []
@@ -69,7 +71,12 @@ def detectors() -> None:
     rows = []
     names = ("knn", "hull", "local_knn", "lof", "mahalanobis", "mixture", "ocsvm", "iforest", "vae", "deep_svdd")
     for name in names:
-        quick = {"vae": {"model.steps": 50}, "deep_svdd": {"model.steps": 50}, "iforest": {"model.trees": 50}}
+        quick = {
+            "vae": {"model.steps": 50},
+            "deep_svdd": {"model.steps": 50},
+            "iforest": {"model.trees": 50},
+            "lof": {"model.k": 5},
+        }
         for seed in range(100 if name in quick else 400):
             x = machine(319, 6, np.random.default_rng(seed))
             rows.append(
@@ -105,7 +112,7 @@ def found() -> None:
 def photo_rates(detector: Any, train: Samples, tests: list[Samples], method: str, rng: Any) -> list[float]:
     pool = Pool(shuffled_groups(train.groups, len(train), rng), None, guarantee := Guarantee(0.05))
     trains, calibrates = pool.split(0.2, 20_000) if method == "split" else [np.ones(len(train), dtype=bool)] * 2
-    detector.fit(train[trains])
+    detector.fit(replace(train[trains], calibrate_too=method == "cross"))
     held = train[calibrates]
     calibration = Calibration(detector.scored_left_out(held)["score"].double().numpy(), held.groups)
     scores = (detector.score(detector.features.extract(test)).double().numpy() for test in tests)
@@ -136,8 +143,16 @@ def photos() -> None:
                 tests = [good[place >= n].at_most(40 if n == 19 else 80), bad.at_most(1 if n == 19 else 50)]
                 for method in METHODS[: 1 if n == 19 else 2]:
                     rate, share = photo_rates(detector, good[place < n], tests, method, rng)
-                    rows.append({"n": n, "method": method, "rate": rate, "found": share if n > 19 else np.nan})
-    means("Photos of n objects, at 0.05", rows, ["n", "method"])
+                    rows.append(
+                        {
+                            "shots": "one" if len(set(objects)) == len(files) else "several",
+                            "n": n,
+                            "method": method,
+                            "rate": rate,
+                            "found": share if n > 19 else np.nan,
+                        }
+                    )
+    means("Photos of n objects, at 0.05", rows, ["shots", "n", "method"])
 
 
 def seconds() -> None:

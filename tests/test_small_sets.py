@@ -44,6 +44,29 @@ def test_the_rate_of_19_objects_is_near_alpha(shots):
     assert 0.03 < np.mean(rates) < 0.062
 
 
+@pytest.mark.parametrize("name", ["auto", "knn"])
+def test_rare_events_in_many_columns_do_not_raise_the_rate(name):
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(25):
+        x = np.c_[rng.normal(size=(339, 3)), rng.random((339, 30)) < 0.01]
+        rates.append(anodetect.fit(x[:39], name).flag(x[39:]).mean())
+    assert np.mean(rates) < 0.065
+
+
+def test_one_empty_cell_does_not_set_the_threshold():
+    rows = readings(30)
+    rows.loc[4, "vibration"] = np.nan
+    assert anodetect.fit(rows).flag(readings(50, 1).assign(temperature=100)).all()
+
+
+def test_profiles_of_many_categories_are_never_cross_calibrated():
+    kinds = np.arange(200) % 40
+    rows = readings(200).assign(kind=[f"k{kind}" for kind in kinds], temperature=lambda t: t["temperature"] + 9 * kinds)
+    split, cross = (anodetect.fit(rows, overrides={"calibration.method": method}) for method in ("auto", "cross"))
+    assert not split.calibration.is_cross and split.scorer.form.columns[-1].has_profiles
+    assert cross.calibration.is_cross and not cross.scorer.form.columns[-1].has_profiles
+
+
 def test_a_calibration_score_is_that_of_a_fit_without_the_group():
     x, groups = np.random.default_rng(0).normal(size=(30, 4)), np.arange(30) // 3
     model = anodetect.fit(x, "knn", alpha=0.1, groups=groups, overrides={"model.scaling": "none"})
@@ -173,7 +196,7 @@ def test_the_printed_key_leaves_out_the_suspect_rows(cli):
     with_wrong_rows(300, 1)[0].assign(unwanted=1.5).to_csv("rows.csv", index=False)
     quick = ["data=table", "data.path=rows.csv", "logger=none"]
     code, printed = cli("train", *quick, "data.exclude=unwanted", "out=first")
-    assert code == 0 and "3 of the normal samples look anomalous" in printed and "line 109: vibration is" in printed
+    assert code == 0 and "other normal samples (3)" in printed and "line 109: vibration is" in printed
     assert "the other columns suggest" in Path("first/report.html").read_text()
     code, again = cli("train", *quick, printed_key(printed), "out=second", "report=false")
     assert code == 0 and "look anomalous" not in again and "4 of 5 columns" in again

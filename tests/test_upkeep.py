@@ -100,10 +100,37 @@ def test_what_was_learned_or_picked_does_not_calibrate(model, caplog):
     fresh = readings(400, 3)
     alarms = model.flag(fresh)
     assert len(model.update(fresh[alarms]).recalibrate(fresh).calibration.scores) == 400 - alarms.sum()
-    assert len(model.recalibrate(readings(1000)).calibration.scores) == 200
+    as_saved_otherwise = readings(1000).iloc[:, ::-1].astype({"pressure": "float32"}).assign(note="x")
+    assert 200 <= len(model.recalibrate(as_saved_otherwise).calibration.scores) < 215
     caplog.clear()
     model.recalibrate(fresh[~alarms])
     assert "chosen because they passed" in caplog.text
+
+
+def test_learned_photos_are_known_in_another_form_and_rows_that_repeat_by_chance_are_kept(photo_model, tmp_path):
+    with pytest.raises(AnodetectError, match="has learned from all of it"):
+        photo_model.recalibrate(write_photos(tmp_path, range(30)))
+    rng = np.random.default_rng(0)
+    assert len(anodetect.fit(rng.poisson(3, (300, 3))).recalibrate(rng.poisson(3, (200, 3))).calibration.scores) == 200
+
+
+def test_groups_that_training_was_given_are_needed_again():
+    model, fresh = anodetect.fit(readings(60), groups=np.arange(60) // 2), readings(60, 1)
+    with pytest.raises(AnodetectError, match="fitted with groups="):
+        pickle.loads(pickle.dumps(model)).recalibrate(fresh)
+    assert model.recalibrate(fresh, groups=np.arange(60) // 3).calibration.sizes == {"": 20}
+    with pytest.raises(AnodetectError, match="has no column 'part'"):
+        anodetect.fit(readings(60).assign(part=np.arange(60) // 2), groups="part").recalibrate(fresh)
+
+
+def test_a_later_update_raises_no_score_either(model, photo_model):
+    first, rows = model.update(hotter(40, 1)).recalibrate(hotter(200, 2)), hotter(300, 3)
+    second = pickle.loads(pickle.dumps(first.update(rows[first.flag(rows)])))
+    assert (second.score(rows) <= first.score(rows)).all() and first.flag(rows).any() and not second.flag(rows).any()
+    dark = [texture(seed).point(lambda value: value // 4) for seed in range(80, 84)]
+    once, stained = photo_model.update(dark[0]), texture(85, defect=True)
+    twice = pickle.loads(pickle.dumps(once.update(stained)))
+    assert (twice.score(dark) <= once.score(dark)).all() and not twice.flag(stained).any()
 
 
 def test_an_update_learns_a_new_mode_and_still_finds_faults_in_both(model):
@@ -215,6 +242,14 @@ def test_a_stream_gives_the_same_whole_in_pieces_resumed_and_evaluated(model, cl
     assert metrics_of("out")["drifted_at"] == whole.drifted_at and f"By sample {whole.drifted_at + 1} of 100" in printed
     with pytest.raises(AnodetectError, match="monitor of another model"):
         model.recalibrate(readings(50, 7)).monitor("monitor.json")
+
+
+def test_copies_in_a_stream_are_no_drift_for_a_model_that_had_them():
+    rng = np.random.default_rng(0)
+    monitor = anodetect.fit(rng.normal(size=(60, 5)).repeat(3, 0), "knn").monitor()
+    for part in np.split(rng.normal(size=(100, 5)).repeat(10, 0), [1, 2, 3, 505]):
+        monitor.step(part)
+    assert not monitor.drifted
 
 
 def test_many_samples_of_one_object_are_no_drift_and_the_state_is_bounded():

@@ -1,7 +1,7 @@
 """`train.py recalibrate=RUN` and `train.py update=RUN`: a new run from an old one and fresh normal samples."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -70,10 +70,10 @@ def _run(config: dict[str, Any], keys: dict[str, Any], model: Any, folder: RunFo
             time.perf_counter(),
             model.to(device).open(data["path"], "update" not in config, data["sheet"], is_normal=True),
         )
-        normal, held = model.normal_samples(source, data["group"], data["exclude"]), None
+        normal, held = model.normal_samples(source, data["exclude"]), None
         if "update" in config:
-            new = replace(upkeep.updated(model, normal), guarantee=guarantee).under(guarantee)
-            new.require_keeping()
+            (model := model.under(guarantee)).require_keeping()
+            new = upkeep.updated(model, normal)
         else:
             new, held = upkeep.recalibrated(model, normal, guarantee, data)
         facts = {"fit_seconds": round(time.perf_counter() - start, 3), "device": described(device)}

@@ -6,6 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from anodetect.conformal.calibration import require_one_each
 from anodetect.conformal.drift import Drift
 from anodetect.conformal.labels import as_labels
@@ -45,8 +47,22 @@ class Monitor:
         """As `predict`, for the next samples. Of those that share a value in `groups`, the first counts for drift."""
         prediction = self.model.predict(x, strata=strata)
         require_one_each("groups", groups := as_labels(groups, "groups"), len(prediction))
-        self.drift.add(self.model.calibration, prediction, prediction.group if groups is None else groups)
+        self.drift.add(self.model.calibration, prediction, self._objects(x, prediction) if groups is None else groups)
         return prediction
+
+    def _objects(self, x: Any, prediction: Prediction) -> np.ndarray | None:
+        """As the input names them. Or else, if the model's own data had groups, those that can be inferred.
+
+        An inferred group goes by the score of its first sample, by which a copy in a later step is known too.
+        """
+        calibration = self.model.calibration
+        if prediction.group is not None or sum(calibration.sizes.values()) >= len(calibration.scores):
+            return prediction.group
+        names = np.char.mod("%.6g", prediction.score)
+        if len(names) < 2 or (inferred := self.model.groups_of(x)) is None:
+            return names
+        _, first, group = np.unique(inferred, return_index=True, return_inverse=True)
+        return names[first[group]]
 
     def reset(self) -> None:
         self.drift = Drift()

@@ -38,7 +38,7 @@ class CalibratedScorer:
     def _scored(self, x: Any, strata: Any) -> Scored:
         return Scored(self.score(x), as_labels(strata, "strata"))
 
-    def _groups(self, x: Any, groups: Any) -> np.ndarray | None:
+    def groups_of(self, x: Any, groups: Any = None) -> np.ndarray | None:
         return as_labels(groups, "groups")
 
     def _predicted(self, x: Any, strata: Any, guarantee: Guarantee) -> Prediction:
@@ -87,7 +87,7 @@ class CalibratedScorer:
 
     def batch_p_value(self, x: Any, *, groups: Any = None, strata: Any = None) -> float:
         """The p-value of "none of these samples is an anomaly"."""
-        return self.calibration.batch_p_value(*self._scored(x, strata), self._groups(x, groups))
+        return self.calibration.batch_p_value(*self._scored(x, strata), self.groups_of(x, groups))
 
     def monitor(self, path: str | os.PathLike[str] | None = None) -> Monitor:
         """For a stream of samples: a new one, or the one that was saved at `path`."""

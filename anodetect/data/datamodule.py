@@ -71,6 +71,7 @@ class DataModule(LightningDataModule):
         self.guarantee = Guarantee.of(self.config)
         self.batch_size = batch_size
         self._is_cross: bool | None = None
+        """Whether the module being served is cross-calibrated. Each way has its own `Splits`, made once."""
         self._splits: dict[bool, Splits] = {}
         self._known_digests: dict[int, Tensor] = {}
 
@@ -153,7 +154,12 @@ class DataModule(LightningDataModule):
         usual = shipped("", "train")["calibration"]
         if is_steady is None or any(calibration[key] != usual[key] for key in ("share", "most")):
             return False
-        return pool.least_share > WASTEFUL or (is_steady and pool.groups <= MOST_TO_CROSS)
+        gains = pool.least_share > WASTEFUL or (is_steady and pool.groups <= MOST_TO_CROSS)
+        return gains and not self._loses_by_crossing
+
+    @cached_property
+    def _loses_by_crossing(self) -> bool:
+        return self.source.loses_by_crossing(self._normal.indices)
 
     def expect(self, is_steady: bool | None) -> None:
         """Choose between a split and cross-calibration, for a module that has learned nothing yet."""
@@ -182,7 +188,7 @@ class DataModule(LightningDataModule):
                 train = contaminated(train, np.append(samples.indices[~trains], test.indices), share, config["seed"])
                 source.require_readable(train.indices)
         is_validation = _validation_mask(train, rng, **config["validation"])
-        return Splits(train, is_validation, calibration, test, source.learn_form(train.indices))
+        return Splits(train, is_validation, calibration, test, source.learn_form(train.indices, is_cross))
 
     def setup(self, stage: str | None = None) -> None:
         """Split the data, and bring it to the form and the device that the Trainer's module needs."""
@@ -190,7 +196,9 @@ class DataModule(LightningDataModule):
             self.expect(None)  # the loaders may train anything
             return self._conform(getattr(self.source, "form", None) or self.source.at_own_size(self.splits.form))
         require_suitable(trainer)
-        if False not in self._splits:  # the calibration split grows to what the conformal callback needs
+        if all(
+            splits.is_cross for splits in self._splits.values()
+        ):  # the calibration split grows to what the conformal callback needs
             asked = (getattr(callback, "guarantee", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
             self.guarantee = next((wish for wish in asked if isinstance(wish, Guarantee)), self.guarantee)
             vars(self).pop("pool", None)

@@ -8,6 +8,7 @@ from math import prod
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -23,6 +24,13 @@ MOST_PER_BATCH = 4096
 
 def digests_of(contents: Iterable[Any]) -> np.ndarray:
     return np.frombuffer(b"".join(hashlib.sha256(content).digest()[:8] for content in contents), np.int64)
+
+
+def prints_of(batch: Tensor) -> np.ndarray:
+    """Of the first 11 bits of each value's mantissa."""
+    rounded = ((batch.cpu() + 0.0).flatten(1).contiguous().view(torch.int32) + 2**11 >> 12).numpy()
+    hashes = pd.util.hash_array(rounded.ravel()).reshape(rounded.shape)
+    return (hashes @ np.arange(1, 2 * rounded.shape[1], 2, dtype=np.uint64)).view(np.int64)
 
 
 class Form(Protocol):
@@ -92,8 +100,12 @@ class Source(ABC):
             self.is_anomaly[indices], self.in_test[indices] = UNKNOWN, False
 
     @abstractmethod
-    def learn_form(self, indices: np.ndarray) -> Form:
-        """The form that suits these samples."""
+    def learn_form(self, indices: np.ndarray, to_cross: bool = False) -> Form:
+        """The form that suits these samples. If they are `to_cross`-calibrate, it must hardly depend on any one."""
+
+    def loses_by_crossing(self, indices: np.ndarray) -> bool:
+        """Whether that form would lack something."""
+        return False
 
     def at_own_size(self, form: Any) -> Form:
         """The form for a user's own module, which expects images of the size that it was given."""
@@ -102,6 +114,11 @@ class Source(ABC):
     @abstractmethod
     def digests(self, indices: np.ndarray) -> np.ndarray:
         """A 64-bit hash of each sample's content, whatever its place and form."""
+
+    def prints(self, indices: np.ndarray) -> np.ndarray:
+        """A hash of each sample as a detector gets it, up to rounding: the same from a file, an array or a frame."""
+        parts = np.array_split(indices, 1 + len(indices) * prod(self.form.shape) // VALUES_PER_BATCH)
+        return np.concatenate([prints_of(self.batch(part)) for part in parts if len(part)])
 
     def conform(self, form: Any) -> None:
         """Give batches in this form from now on."""
@@ -138,6 +155,8 @@ class Samples:
     """Features that are already computed, with the indices of their samples. All subsets share this."""
     calibrate_too: bool = False
     """Whether these training samples are cross-calibrated. What is not refitted must hardly depend on them."""
+    part_of: int = 0
+    """For a refit without a fold, the number of all training samples. What grows with it must be as for those."""
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -90,28 +90,27 @@ class Pool:
         """
         needed = self.guarantee.samples_needed
         self._require(needed + FEWEST_TO_TRAIN, f": {needed} to calibrate and {FEWEST_TO_TRAIN} to train")
-        strata, spare = list(self._strata.values()), FEWEST_TO_TRAIN
+        strata, left = list(self._strata.values()), FEWEST_TO_TRAIN
         if self.are_strata_predicted:  # one draw for all, or a predicted class would get too many of a rare true one
-            scale = self.groups / min(self._sizes.values())
-            strata, needed, spare = (
+            rarity = self.groups / min(self._sizes.values())
+            strata, needed, left = (
                 [np.arange(len(self.place))],
-                round(MISPREDICTED * needed * scale),
-                round(spare * scale),
+                round(MISPREDICTED * needed * rarity),
+                round(left * rarity),
             )
-        held, calibrates = [], np.zeros(len(self.place), dtype=bool)
+        is_held, calibrates = np.zeros((2, len(self.place)), dtype=bool)
         for rows in strata:
-            present = np.unique(self.place[rows])
-            usual, room = round(share * len(present)), len(present) - spare
-            present, count = (
-                present[np.isin(present, self.place[self._may_calibrate])],
-                min(max(min(usual, most), needed), room),
-            )
-            held.append(
-                present[: max(count, min(usual, room)) if self.is_in_runs else count]
-            )  # a few runs hold too few origins
-            chosen = held[-1][np.linspace(0, len(held[-1]) - 1, min(count, len(held[-1]))).round().astype(int)]
+            size = len(np.unique(self.place[rows]))
+            usual = round(share * size)
+            count = min(max(min(usual, most), needed), size - left)
+            # Few samples from few runs would have few origins, so they are spread over the usual share.
+            held = np.unique(self.place[rows[self._may_calibrate[rows]]])[
+                : max(count, min(usual, size - left) * self.is_in_runs)
+            ]
+            chosen = held[np.linspace(0, len(held) - 1, min(count, len(held))).round().astype(int)]
+            is_held |= np.isin(self.place, held)
             calibrates[rows] = np.isin(self.place[rows], chosen)
-        return ~np.isin(self.place, np.concatenate(held)), calibrates
+        return ~is_held, calibrates
 
     def _require(self, fewest: int, uses: str = "") -> None:
         name = min(self._sizes, key=self._sizes.__getitem__)

@@ -95,7 +95,9 @@ class Blend(Detector):
     def refitted(self, samples: Train) -> "Blend":
         """It keeps the scale of the distances, which takes most of the time and hardly changes."""
         twin, rows = self.twin(), torch.randperm(len(samples))[: self.config.most].sort().values
-        twin._measure(self.features.extract(samples).flatten(1), rows, torch.randperm(len(rows))[:MOST_REFERENCE])
+        twin._measure(
+            self.features.extract(samples).flatten(1), rows, torch.randperm(len(rows))[:MOST_REFERENCE], samples.part_of
+        )
         twin.ramps[0, 1] += torch.where(self.ramps[0, 1].isinf(), torch.inf, 0)
         return twin
 
@@ -103,14 +105,14 @@ class Blend(Detector):
     def _weights(self) -> Tensor:
         return torch.where(self.steady, 1.0, DRIFTING_WEIGHT)
 
-    def _measure(self, x: Tensor, rows: Tensor, reference: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _measure(self, x: Tensor, rows: Tensor, reference: Tensor, part_of: int = 0) -> tuple[Tensor, Tensor, Tensor]:
         """Learn from these `rows` of x. Returns their points, those that the bank kept, and the reference's checks."""
         self.fence.fit(x)
-        z = self.scaler.fit(x[rows])(x[rows])
+        z = self.scaler.fit(x[rows], min(part_of, self.config.most))(x[rows])
         kept = self.bank.fit(points := z * self._weights, copies=self.config.k, skips_self=True)
         self.spacing = spacing_of(self.bank, points[kept], self.config.k)
         self.mean, self.errors = linear_errors(z)
-        self.tails.fit((x := x[rows[reference]]) * self.steady)
+        self.tails.fit((x := x[rows[reference]]) * self.steady, min(part_of, MOST_REFERENCE))
 
         checks = self._checks(z[reference], x)
         start, end = checks.quantile(checks.new_tensor(RAMP), 0)

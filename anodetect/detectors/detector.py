@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from inspect import get_annotations
 from typing import Any, Literal, Self
@@ -172,7 +172,7 @@ class Detector(LightningModule):
     def fit(self, samples: Samples) -> None:
         self.features.fit(samples)
         z = self.features.extract(samples.at_most(self.most or len(samples)))
-        self.learn(self.scaler.fit(z)(z), samples)
+        self.learn(self.scaler.fit(z, samples.part_of)(z), samples)
 
     @property
     def fixed_features(self) -> dict[str, Features]:
@@ -195,10 +195,12 @@ class Detector(LightningModule):
 
     def scored_left_out(self, samples: Samples) -> dict[str, Tensor]:
         """As `scored`, for the samples that it has learned from: each by a refit without the fold of its group."""
+        z = self.features.extract(samples)
+        z = self.form.as_if_new(z) if self.form.kind == "table" else z
 
         def of_fold(others: np.ndarray) -> dict[str, Tensor]:
-            twin = self.refitted(samples[others])
-            return twin.assess(twin.scaler(self.features.extract(samples[~others])))
+            twin = self.refitted(replace(samples[others], part_of=len(samples)))
+            return twin.assess(twin.scaler(z[torch.from_numpy(~others)]))
 
         return fold_by_fold(of_fold, samples, FOLDS)
 

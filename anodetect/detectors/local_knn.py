@@ -32,7 +32,6 @@ class LocalKNN(Detector):
 
     config: LocalKNNConfig
     spacing: Tensor
-    is_steady = True
 
     def build(self) -> None:
         self.bank = Bank()

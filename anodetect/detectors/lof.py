@@ -24,7 +24,6 @@ class LOF(Detector):
     config: LOFConfig
     radius: Tensor
     density: Tensor
-    is_steady = True
 
     def build(self) -> None:
         self.bank = Bank()

@@ -1,6 +1,7 @@
 """What each column says by itself: how rare a value is, and whether it is far outside all that training saw."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 SAME = 1e-4
@@ -38,9 +39,10 @@ class Tails(nn.Module):
         for name in ("columns", "rarest"):
             self.register_buffer(name, torch.zeros(0))
 
-    def fit(self, x: Tensor) -> None:
+    def fit(self, x: Tensor, part_of: int = 0) -> None:
+        """If the rows are `part_of` more, the missing ones count as ordinary."""
         self.columns = x.T.sort().values.contiguous()
-        self.rarest = self._fewest_as_extreme(x).sort().values
+        self.rarest = F.pad(self._fewest_as_extreme(x).sort().values, (0, max(0, part_of - len(x))), value=len(x))
 
     def _fewest_as_extreme(self, x: Tensor) -> Tensor:
         values, slack = x.T.contiguous(), SAME * (self.columns[:, -1:] - self.columns[:, :1])

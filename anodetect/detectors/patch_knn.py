@@ -1,8 +1,10 @@
 """Nearest neighbours of image patches."""
 
+from typing import Any
+
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from anodetect.config.schema import Count, Positive, Schema, Several
 from anodetect.data.source import Samples
@@ -17,6 +19,15 @@ WHITENING = 0.125
 
 def patches_of(z: Tensor) -> Tensor:
     return z.permute(0, 2, 3, 1).flatten(0, 2)
+
+
+class Patches(nn.Module):
+    points: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bank = Bank()
+        self.register_buffer("points", torch.zeros(0))
 
 
 class PatchKNNConfig(Schema):
@@ -36,6 +47,8 @@ class PatchKNN(Detector):
     coreset. It is reduced to `components` principal axes, and neighbours are sought along the first
     `search_components`. A patch scores its distance to the affine hull of its k neighbours. The image's score is the
     maximum of the blurred heat map, so a region exceeds the calibrated threshold exactly when the image is flagged.
+
+    Under cross-calibration all axes stay, unscaled: learned ones would treat their own photos otherwise than new ones.
     """
 
     config: PatchKNNConfig
@@ -44,12 +57,13 @@ class PatchKNN(Detector):
     points: Tensor
     owners: Tensor
     """The index of the image that each point is from."""
-    added_points: Tensor
     is_steady = True
 
     def build(self) -> None:
-        self.bank, self.added_bank = Bank(), Bank()
-        for name in ("mean", "axes", "points", "owners", "added_points"):
+        self.bank = Bank()
+        self.accepted: Any = nn.ModuleList()
+        """The `Patches` of each update."""
+        for name in ("mean", "axes", "points", "owners"):
             self.register_buffer(name, torch.zeros(0))
 
     def fit(self, samples: Samples) -> None:
@@ -62,8 +76,11 @@ class PatchKNN(Detector):
         patches = z[images, :, rows, columns]
 
         mean, variances, axes = principal_axes(patches)
-        variances, axes = variances.flip(0)[: self.config.components], axes.flip(1)[:, : self.config.components]
-        self.mean, self.axes = mean.float(), (axes / (variances + 0.01 * variances.mean() + 1e-12) ** WHITENING).float()
+        variances, axes = variances.flip(0), axes.flip(1)
+        if not samples.calibrate_too:
+            variances, axes = variances[: self.config.components], axes[:, : self.config.components]
+            axes = axes / (variances + 0.01 * variances.mean() + 1e-12) ** WHITENING
+        self.mean, self.axes = mean.float(), axes.float()
         points = (patches - self.mean) @ self.axes
         kept = self.bank.fit(points[:, : self.config.search_components])
         self.points, self.owners = points[kept], torch.from_numpy(samples.indices[images]).to(z.device)[kept]
@@ -71,15 +88,20 @@ class PatchKNN(Detector):
     def _queries(self, z: Tensor) -> Tensor:
         return (patches_of(z) - self.mean) @ self.axes
 
-    def _distances(self, queries: Tensor, bank: Bank, points: Tensor) -> Tensor:
-        _, neighbours = bank.search(queries[:, : self.config.search_components], self.config.k)
-        return hull_distance(queries, points, neighbours, self.config.ridge)
+    def _neighbours(self, queries: Tensor, bank: Bank) -> Tensor:
+        return bank.search(queries[:, : self.config.search_components], self.config.k)[1]
+
+    def _distances(self, queries: Tensor, bank: Bank) -> Tensor:
+        distances = hull_distance(queries, self.points, self._neighbours(queries, bank), self.config.ridge)
+        for patches in self.accepted:
+            neighbours = self._neighbours(queries, patches.bank)
+            distances = distances.minimum(hull_distance(queries, patches.points, neighbours, self.config.ridge))
+            distances = distances.minimum((queries - patches.points[neighbours[:, 0]]).norm(dim=1))
+        return distances
 
     def _heat(self, z: Tensor, bank: Bank) -> Tensor:
         """Of one image at a time: rounding that varied with the batch could change a patch's neighbours."""
-        distances = self._distances(queries := self._queries(z), bank, self.points)
-        if len(self.added_points):
-            distances = distances.minimum(self._distances(queries, self.added_bank, self.added_points))
+        distances = self._distances(self._queries(z), bank)
         steps = torch.arange(self.shape[1]).to(z)
         blur = (-((steps[:, None] - steps) ** 2) / (2 * self.config.blur**2)).softmax(1)
         return blur @ distances.view(self.shape[1:]) @ blur.T
@@ -104,17 +126,16 @@ class PatchKNN(Detector):
 
     scored_own = scored_left_out
 
-    def accept(self, samples: Samples) -> None:
-        """Their patches go into a second bank, which can only lower a distance. Of too many, the most unusual stay."""
-        points, novelty = self.added_points, self.points.new_zeros(0)
-        if len(points):
-            novelty = self._distances(points, self.bank, self.points)
+    def accept(self, samples: Samples, usual: float) -> None:
+        """Their patches beyond a `usual` distance, or the `most` furthest, make a bank that only lowers distances."""
+        points, distances = self.points[:0], self.points.new_zeros(0)
         for z in self.features.batches(samples):
             points = torch.cat([points, queries := self._queries(z)])
-            novelty = torch.cat([novelty, self._distances(queries, self.bank, self.points)])
-            novelty, kept = novelty.topk(min(len(points), self.config.most))
+            distances = torch.cat([distances, self._distances(queries, self.bank)])
+            distances, kept = distances.topk(min(max(1, int((distances > usual).sum())), self.config.most))
             points = points[kept]
-        self.added_points = points[self.added_bank.fit(points[:, : self.config.search_components])]
+        self.accepted.append(patches := Patches())
+        patches.points = points[patches.bank.fit(points[:, : self.config.search_components])]
 
 
 def _with_scores(heat: list[Tensor]) -> dict[str, Tensor]:

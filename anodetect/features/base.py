@@ -48,6 +48,11 @@ class Features(nn.Module):
             return np.full(len(samples), -1)
         return pd.Index(samples.extracted[self.identity][0]).get_indexer(samples.indices)
 
+    def known_among(self, samples: Samples) -> Samples:
+        """Those whose features a detector has extracted to learn from them; all, if that is not known."""
+        is_kept = self.places_of(samples) >= 0
+        return samples[is_kept] if is_kept.any() else samples
+
     def batches(self, samples: Samples, description: str = "Features") -> Iterator[Tensor]:
         """Those that `extract` has kept are not computed again."""
         places, size = self.places_of(samples), samples.batch_size

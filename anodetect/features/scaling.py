@@ -38,7 +38,8 @@ class Scaler(nn.Module):
         self.register_buffer("centre", torch.zeros(()))
         self.register_buffer("scale", torch.ones(()))
 
-    def fit(self, z: Tensor) -> "Scaler":
+    def fit(self, z: Tensor, part_of: int = 0) -> "Scaler":
+        """A rare value weighs more, the more rows there are. If these are `part_of` more, it weighs as among those."""
         if self.kind == "none":
             return self
         deviation, centre = torch.std_mean(z.double(), 0, correction=0)
@@ -51,6 +52,9 @@ class Scaler(nn.Module):
             scale = torch.where(high > low, (high - low) / 1.35, scale)
         if self.kind == "tempered":
             centre, scale = _tempered(z, scale)
+        if part_of > len(z):
+            is_sparse = (z == z.median(0).values).sum(0) > len(z) / 2
+            scale = torch.where(is_sparse, scale * (len(z) / part_of) ** 0.5, scale)
         self.centre, self.scale = centre.float(), scale.float()
         return self
 

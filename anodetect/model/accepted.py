@@ -19,15 +19,13 @@ def examples_for(width: int) -> int:
 
 
 class Accepted(nn.Module):
-    """Gives a second score to a sample that is nearer to an accepted one than to any example of the training data.
+    """One update. It gives a second score to a sample that is nearer to one of its own than to any known before.
 
-    That score is its distance to the hull of its neighbours, put on the detector's scale: a distance that 9 in 10
-    examples stay below becomes the score that 9 in 10 calibration samples stay below. The lower score counts, so the
-    calibration stays valid however the samples were picked, and all other samples keep their scores.
+    That score is the distance to the hull of the neighbours, put on the detector's scale: a distance that 9 in 10
+    examples stay below becomes the score that 9 in 10 calibration samples stay below. The lower score counts, and later
+    updates leave this one as it is. So no score ever rises, and the calibration stays valid.
     """
 
-    examples: Tensor
-    added: Tensor
     is_added: Tensor
     distances: Tensor
     scores: Tensor
@@ -35,16 +33,20 @@ class Accepted(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.bank = Bank()
-        for name in ("examples", "added", "is_added", "distances", "scores"):
+        for name in ("is_added", "distances", "scores"):
             self.register_buffer(name, torch.zeros(0))
 
-    def add(self, z: Tensor, calibration_scores: np.ndarray) -> None:
-        self.added = torch.cat([self.added, z.flatten(1)])
-        self.is_added = self.bank.fit(torch.cat([self.examples, self.added])) >= len(self.examples)
+    @property
+    def added(self) -> Tensor:
+        return self.bank.stored()[self.is_added]
+
+    def fit(self, z: Tensor, examples: Tensor, earlier: list[Tensor], calibration_scores: np.ndarray) -> None:
+        """`examples` are of the training data, and `earlier` the samples of earlier updates."""
+        known = torch.cat([examples, *earlier])
+        self.is_added = self.bank.fit(torch.cat([z.flatten(1), known])) < len(z)
         # The fewer points there are, the further apart they lie, so the scale comes from about as many examples.
-        some, bank = self.examples[: max(SPARSEST, len(self.added))], Bank()
-        bank.fit(some, copies=K, skips_self=True)
-        distances = _distances(bank, self.examples)[:, 0].double()
+        (bank := Bank()).fit(examples[: max(SPARSEST, len(z))], copies=K, skips_self=True)
+        distances = _distances(bank, examples)[:, 0]
         self.distances = distances.quantile(distances.new_tensor(QUANTILES))
         self.scores = distances.new_tensor([*np.quantile(calibration_scores, QUANTILES, method="higher"), np.inf])
 

@@ -34,7 +34,8 @@ class Model(CalibratedScorer):
     calibration: Calibration
     guarantee: Guarantee
     keys: dict[str, Any]
-    """How new input is read: the `group`, `stratum` and `label` of the data config, and its `normal` value."""
+    """How new input is read: the `group`, `stratum` and `label` of the data config, its `normal` value, and
+    whether training got `groups_by_value`."""
     plain_scores: np.ndarray | None = None
     """The calibration samples' under the paper's own score, where the detector improves on that."""
     learned: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))
@@ -69,11 +70,19 @@ class Model(CalibratedScorer):
         return None if split is None else split.to(self.scorer.device)
 
     def under(self, guarantee: Guarantee) -> "Model":
+        """This model as it keeps another guarantee, which may take another calibration."""
         if guarantee.needs_split and (split := self.split_model()) is not None:
+            if (n := min(split.calibration.sizes.values())) < guarantee.samples_needed:
+                raise AnodetectError(
+                    f"{guarantee} needs a calibration split of {guarantee.samples_needed}, and the one that this "
+                    f"cross-calibrated model carries has {n}: too few ever to flag. Train again with {guarantee}."
+                )
             return replace(split, guarantee=guarantee)
         if guarantee.confidence is not None and (origins := self.calibration.origins) is not None:
-            return replace(self, calibration=replace(self.calibration, groups=origins, origins=None))
-        return self
+            return replace(
+                self, guarantee=guarantee, calibration=replace(self.calibration, groups=origins, origins=None)
+            )
+        return self if guarantee == self.guarantee else replace(self, guarantee=guarantee)
 
     def require_keeping(self) -> None:
         """That its calibration can keep its guarantee."""
@@ -128,7 +137,7 @@ class Model(CalibratedScorer):
         assessment = self.scorer.assess(self.samples(self._stratify(self.open(x, with_strata=False), strata)))
         return Scored(assessment.scores, assessment.strata)
 
-    def _groups(self, x: Any, groups: Any) -> np.ndarray | None:
+    def groups_of(self, x: Any, groups: Any = None) -> np.ndarray | None:
         if groups is not None:
             return as_labels(groups, "groups")
         return self.groups_in(self.samples(self.open(x, with_strata=False)))
@@ -149,15 +158,8 @@ class Model(CalibratedScorer):
 
     # Upkeep.
 
-    def normal_samples(self, source: Source, groups: Any = None, exclude: Any = None) -> Samples:
+    def normal_samples(self, source: Source, exclude: Any = None) -> Samples:
         """All of new input but what is excluded, blank, labelled as an anomaly or in a test folder."""
-        if groups is None:
-            source.groups = self._named_groups(source)
-        elif isinstance(groups, str):
-            source.groups = np.arange(len(source)) if groups == "none" else annotation(source, groups, "data.group")
-        else:
-            source.groups = as_labels(groups, "groups")
-            require_one_each("groups", source.groups, len(source))
         label_if_present(source, self.keys["label"], self.keys["normal"])
         source.in_test |= source.is_anomaly == 1
         is_normal = ~source.in_test
@@ -176,6 +178,7 @@ class Model(CalibratedScorer):
         *,
         confidence: float | None = None,
         fdr: float | None = None,
+        threshold: float | None = None,
         groups: Any = None,
         strata: Any = None,
         exclude: Any = None,
@@ -183,10 +186,10 @@ class Model(CalibratedScorer):
         """A new model with the same detector, calibrated on these samples alone. Take them as they come."""
         source = self._stratify(self.open(normal, with_strata=False, is_normal=True), strata)
         samples, guarantee = (
-            self.normal_samples(source, groups, exclude),
-            self.guarantee.changed(alpha, confidence, fdr),
+            self.normal_samples(source, exclude),
+            self.guarantee.changed(alpha, confidence, fdr, threshold),
         )
-        return upkeep.recalibrated(self, samples, guarantee, {"exclude": exclude})[0]
+        return upkeep.recalibrated(self, samples, guarantee, {"group": groups, "exclude": exclude})[0]
 
     def update(self, normal: Any) -> "Model":
         """A new model that passes these samples and their like. They may be hand-picked, as they do not calibrate."""

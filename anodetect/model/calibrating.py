@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 
@@ -43,7 +44,9 @@ def calibrated(module: Any, data: DataModule, guarantee: Guarantee, device: torc
         if "path" in config["data"]:  # public data is known to be clean
             others = None if splits.is_cross else splits.train[data.source.is_anomaly[splits.train.indices] == 0]
             model.found = find_suspects(model.scorer, splits.calibration, assessed.scores, assessed.heat, others)
-    model.learned = _telling(data.training_digests.numpy(), isinstance(data.source, Table))
+    model.learned = _prints_of(
+        splits.train if isinstance(data.source, Table) else model.scorer.detector.features.known_among(splits.train)
+    )
     if splits.is_cross and model.scorer.detector.is_steady and data.pool.can_be_split:
         model.split = _with_split(model.scorer.detector, data, device)
     splits.train.extracted.clear()
@@ -63,10 +66,12 @@ def _announce(model: Model) -> None:
     log.info(f"With {n} calibration {unit}{where}, the smallest usable alpha is {least:g}.")
 
 
-def _telling(digests: np.ndarray, is_table: bool) -> np.ndarray:
-    """Where rows repeat by chance, a fresh one may equal a learned one, so their hashes tell nothing."""
-    distinct = np.unique(digests)
-    return distinct[:0] if is_table and len(distinct) < 0.99 * len(digests) else distinct
+def _prints_of(train: Samples) -> np.ndarray:
+    """Copies within a group count once, so that a print which repeats does so by chance."""
+    prints = train.source.prints(train.indices)
+    if train.groups is None:
+        return prints
+    return pd.DataFrame({"print": prints, "group": train.groups}).drop_duplicates()["print"].to_numpy()
 
 
 def _copy_of(module: Any, data: DataModule) -> Detector:
@@ -97,6 +102,8 @@ def _model(
     )
     keys = {key: config["data"].get(key) for key in ("group", "stratum", "label", "normal")}
     keys |= {"group": None} if keys["group"] == "none" else {}
+    has_groups = source.groups is not None and bool(pd.Series(source.groups).duplicated().any())
+    keys["groups_by_value"] = has_groups and keys["group"] is None
     return Model(scorer.eval(), calibration, guarantee, keys, assessed.plain), assessed
 
 
@@ -112,7 +119,7 @@ def _scorer(detector: Detector, train: Samples, config: dict[str, Any]) -> Score
         scorer.classifier.fit(train, names)
     if (part := scorer.remembering).is_steady and not hasattr(part, "bank"):  # for `update`
         examples = train[torch.randperm(len(train))[: examples_for(part.width)].numpy()]
-        scorer.accepted.examples = part.scaler(part.features.extract(examples)).flatten(1)
+        scorer.examples = part.scaler(part.features.extract(examples)).flatten(1)
     return scorer
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from anodetect.data.source import Samples
 from anodetect.detectors.base import Detector
+from anodetect.detectors.patch_knn import Patches, PatchKNN
 from anodetect.detectors.strata import NearestClass
 from anodetect.devices import exactly
 from anodetect.features import build_features
@@ -24,15 +25,28 @@ class Scorer(LightningModule):
     then the median of all of them.
     """
 
+    examples: Tensor
+    """Some training samples, encoded, beside which those of an update are set."""
+
     def __init__(self, detector: Detector, classes: dict[str, Any] | None, committee: Iterable[Detector] = ()) -> None:
         super().__init__()
         self.detector, self.classes, self.form, self.classifier = detector, classes, detector.form, None
         self.committee: Any = nn.ModuleList(committee)
-        self.accepted = Accepted()
+        self.accepted: Any = nn.ModuleList()
+        self.register_buffer("examples", torch.zeros(0))
         if classes:
             self.classifier = NearestClass(
                 build_features(classes["features"], self.form.shape, detector.shared_features)
             )
+
+    @property
+    def updates(self) -> Any:
+        """A module for each. A photo's patches are accepted by the detector itself."""
+        return self.detector.accepted if isinstance(self.detector, PatchKNN) else self.accepted
+
+    def make_room_for(self, updates: int) -> None:
+        kind = Patches if isinstance(self.detector, PatchKNN) else Accepted
+        self.updates.extend(kind() for _ in range(updates))
 
     @property
     def remembering(self) -> Detector:
@@ -49,8 +63,9 @@ class Scorer(LightningModule):
                 outputs = {
                     name: torch.stack([vote[name].double() for vote in votes]).quantile(0.5, 0) for name in names
                 }
-            if len(self.accepted.added):
-                outputs["score"] = self.accepted(self.remembering.encode(x), outputs["score"].double())
+            z = self.remembering.encode(x) if self.accepted else None
+            for update in self.accepted:
+                outputs["score"] = update(z, outputs["score"].double())
             outputs |= {} if self.classifier is None else {"class": self.classifier(x)}
         return {name: value.cpu() for name, value in outputs.items()}
 

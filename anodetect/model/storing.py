@@ -25,14 +25,19 @@ from anodetect.model.calibrated import Model
 from anodetect.model.scorer import Scorer
 from anodetect.model.suspects import Suspects
 
-NEW_IN_FORMAT_3 = {"skips_self", "owners", "added_points", "added_bank", "accepted"}
+NEW_IN_FORMAT_3 = {"skips_self", "owners", "examples"}
 """Parts of a scorer's state that start out empty."""
 
 
 def content_of(model: Model) -> dict[str, Any]:
     scorer = model.scorer
     content: dict[str, Any] = {
-        "spec": {"detector": scorer.detector.spec, "classes": scorer.classes, "committee": len(scorer.committee)},
+        "spec": {
+            "detector": scorer.detector.spec,
+            "classes": scorer.classes,
+            "committee": len(scorer.committee),
+            "updates": len(scorer.updates),
+        },
         "form": asdict(scorer.form),
         "state": scorer.state_dict(),
         "calibration": model.calibration.stored() | {"scores": torch.from_numpy(model.calibration.scores)},
@@ -68,6 +73,7 @@ def _scorer(content: dict[str, Any], own: Any, shared: dict[str, Features]) -> S
     with torch.random.fork_rng([]):
         detector = build(spec["detector"], form_from(content["form"]), shared, own)
         scorer = Scorer(detector, spec["classes"], [detector.twin() for _ in range(spec.get("committee", 0))]).eval()
+    scorer.make_room_for(spec.get("updates", 0))
     state = content["state"]
     if content.get("version", checkpoint.VERSION) < 3:
         state = {
@@ -102,7 +108,8 @@ def model_from(content: dict[str, Any], own: Any = None, shared: dict[str, Featu
         scorer,
         Calibration.from_stored(content["calibration"]),
         Guarantee(**content["guarantee"]),
-        {key: content["keys"][key] for key in ("group", "stratum", "label", "normal")},
+        {key: content["keys"][key] for key in ("group", "stratum", "label", "normal")}
+        | {"groups_by_value": bool(content["keys"].get("groups_by_value"))},
         content["plain_scores"].numpy() if "plain_scores" in content else None,
         np.asarray(content.get("learned", []), dtype=np.int64),
         Suspects(pd.DataFrame(content["suspects"])) if "suspects" in content else Suspects(),

@@ -118,8 +118,7 @@ def _among_images(
 ) -> Suspects:
     samples, detector = held, scorer.detector
     if train is not None:
-        is_learned = detector.features.places_of(train) >= 0
-        train = (train[is_learned] if is_learned.any() else train).at_most(MOST_IMAGES)
+        train = detector.features.known_among(train).at_most(MOST_IMAGES)
         own = {name: value.cpu().numpy() for name, value in detector.scored_own(train).items()}
         groups = None if held.groups is None or train.groups is None else np.append(held.groups, train.groups)
         samples = replace(held, indices=np.append(held.indices, train.indices), groups=groups)
@@ -176,7 +175,7 @@ def in_words(
     key = shlex.quote(f"data.exclude=[{','.join(quoted(str(entry)) for entry in entries)}]")
     which = f"the first {MOST_PRINTED}" if len(rows) > MOST_PRINTED else "them"
     return (
-        f"{len(rows)} of the normal samples look{'s' * (len(rows) == 1)} anomalous among the others: "
+        f"Suspects, which look anomalous among the other normal samples ({len(rows)}): "
         f"{listed(_names(rows), 8)}. {_cost(suspects, held, calibration, guarantee)} Look at them, and keep those that "
         f"are normal. This leaves {which} out: {key if data.get('path') else f'exclude={entries}'}"
     )

@@ -8,10 +8,13 @@ import numpy as np
 import torch
 
 from anodetect.conformal.batch import alarms_beyond
+from anodetect.conformal.calibration import require_one_each
+from anodetect.conformal.labels import as_labels
 from anodetect.conformal.scorer import warn_if_idle
 from anodetect.conformal.sizes import Guarantee
 from anodetect.console import log
-from anodetect.data.source import Samples
+from anodetect.data.inputs import annotation
+from anodetect.data.source import Samples, Source
 from anodetect.detectors.patch_knn import PatchKNN
 from anodetect.devices import exactly, seeded
 from anodetect.errors import AnodetectError, listed
@@ -24,12 +27,22 @@ if TYPE_CHECKING:
 
 UNUSUAL = 0.2
 """A sample with a higher p-value teaches nothing, and would only make room for anomalies beside it."""
+USUAL_PATCH = 0.8
+"""Of that score. A patch that is nearer to the memory bank is known already."""
 MOST_ACCEPTED = 20_000
 TOO_UNLIKELY = 0.001
 
 
+def _is_learned(model: "Model", samples: Samples) -> np.ndarray:
+    """Where rows repeat by chance, so do fresh ones: as many as have one twin in training will equal a single one."""
+    prints, counts = np.unique(model.learned, return_counts=True)
+    is_seen = np.isin(samples.source.prints(samples.indices), prints[counts == 1])
+    by_chance = len(samples) * 2 * (counts == 2).sum() / max(1, len(model.learned))
+    return is_seen & (is_seen.sum() > by_chance + 4 * np.sqrt(by_chance))
+
+
 def _unseen(model: "Model", samples: Samples) -> Samples:
-    is_seen = np.isin(samples.source.digests(samples.indices), model.learned)
+    is_seen = _is_learned(model, samples)
     if is_seen.all():
         raise AnodetectError(f"{samples.source.name}: the model has learned from all of it. Give fresh normal samples.")
     if is_seen.any():
@@ -38,21 +51,38 @@ def _unseen(model: "Model", samples: Samples) -> Samples:
     return samples[~is_seen]
 
 
-def _warn_if_screened(model: "Model", scores: np.ndarray) -> None:
+def _warn_if_too_low(model: "Model", scores: np.ndarray) -> None:
     """People like to recalibrate on what has passed, which lowers the threshold each time."""
     old = np.sort(model.calibration.scores)
     rank = max(1, Guarantee(model.guarantee.alpha).largest_rank(len(old)))
-    if scores.max() <= old[-rank] and 1 - alarms_beyond([(len(old), rank, len(scores))], 1) < TOO_UNLIKELY:
+    none_is_unlikely = 1 - alarms_beyond([(len(old), rank, len(scores))], 1) < TOO_UNLIKELY
+    if (scores.max() <= old[-rank] and none_is_unlikely) or np.median(scores) < old[len(old) // 50]:
         log.warning(
-            f"The old model passes all {len(scores)} samples, which chance hardly allows. If they were chosen because "
-            "they passed, the new model will flag more than its stated rate. Use all normal samples of a period."
+            "These samples score lower than chance allows. If they were chosen because they passed, or are of objects "
+            "that the model has learned, it will flag more than its stated rate. Use all samples of a new period."
         )
+
+
+def _with_groups(model: "Model", source: Source, groups: Any) -> dict[str, Any]:
+    """Give the source its groups, and return the new model's keys. Groups that training was told of must be known."""
+    if groups is None and model.keys["groups_by_value"]:
+        raise AnodetectError("This model was fitted with groups=. Give those of the fresh samples too, or 'none'.")
+    if groups is not None and not isinstance(groups, str):
+        source.groups = as_labels(groups, "groups")
+        require_one_each("groups", source.groups, len(source))
+        return model.keys | {"group": None, "groups_by_value": True}
+    if (name := groups or model.keys["group"]) == "none":
+        source.groups, name = np.arange(len(source)), None
+    elif name is not None:
+        source.groups = annotation(source, name, "data.group")
+    return model.keys | {"group": name, "groups_by_value": False}
 
 
 def recalibrated(
     model: "Model", samples: Samples, guarantee: Guarantee, data: dict[str, Any]
 ) -> tuple["Model", Samples]:
-    """The new model, and the samples that calibrate it. `data` is that group of the config."""
+    """The new model, and the samples that calibrate it. `data` has the given `group`, `exclude` and `path`."""
+    keys = _with_groups(model, samples.source, data.get("group"))
     samples.source.require_readable(samples.indices)
     samples = _unseen(model, samples)
     samples.groups = samples.source.groups_of(samples.indices)
@@ -74,7 +104,7 @@ def recalibrated(
                 f"{samples.source.name} has {n} fresh normal {unit}{where}, but {guarantee} needs "
                 f"{guarantee.samples_needed}. Add some, or raise alpha. To stop single false alarms, use update."
             )
-    _warn_if_screened(model, assessed.scores)
+    _warn_if_too_low(model, assessed.scores)
     with seeded(calibration.seed, samples.device), exactly(samples.device):
         suspects = find_suspects(model.scorer, samples, assessed.scores, assessed.heat)
     before, after = (own.thresholds(Guarantee(guarantee.alpha)).get("") for own in (model.calibration, calibration))
@@ -86,34 +116,38 @@ def recalibrated(
     warn_if_idle(guarantee, calibration)
     if len(suspects.rows):
         log.warning(in_words(suspects, samples, calibration, guarantee, data))
-    new = replace(model, scorer=copy.deepcopy(model.scorer), calibration=calibration, guarantee=guarantee)
+    new = replace(model, scorer=copy.deepcopy(model.scorer), calibration=calibration, guarantee=guarantee, keys=keys)
     return replace(new, plain_scores=assessed.plain, found=suspects, split=None), samples
 
 
 def _accept(scorer: Scorer, samples: Samples, model: "Model") -> None:
-    if isinstance(scorer.detector, PatchKNN):
-        return scorer.detector.accept(samples)
-    accepted, part = scorer.accepted, scorer.remembering
-    if not len(accepted.examples) and (remembered := part.remembered()) is not None:
-        accepted.examples = remembered[torch.randperm(len(remembered))[: examples_for(part.width)]]
-    if len(accepted.examples) < 2:
+    """`scorer` is a copy of the model's."""
+    part, is_of_patches = scorer.remembering, isinstance(scorer.detector, PatchKNN)
+    if not len(scorer.examples) and (remembered := part.remembered()) is not None and not is_of_patches:
+        scorer.examples = remembered[torch.randperm(len(remembered))[: examples_for(part.width)]]
+    if len(scorer.examples) < 2 and not is_of_patches:
         raise AnodetectError(
             f"{scorer.detector.spec['name']} keeps none of its training samples to set new ones beside, so it cannot "
             "be updated. Recalibrate it, or train again on the old and the new samples."
         )
-    scores, level = scorer.assess(samples).scores, Guarantee(max(UNUSUAL, model.guarantee.alpha))
-    unusual = samples[scores > min(model.calibration.thresholds(level).values())]
-    if len(unusual) + len(accepted.added) > MOST_ACCEPTED:
+    usual = min(model.calibration.thresholds(Guarantee(max(UNUSUAL, model.guarantee.alpha))).values())
+    if not len(unusual := samples[scorer.assess(samples).scores > usual]):
+        return
+    if isinstance(scorer.detector, PatchKNN):
+        return scorer.detector.accept(unusual, USUAL_PATCH * usual)
+    earlier = [update.added for update in scorer.accepted]
+    if len(unusual) + sum(map(len, earlier)) > MOST_ACCEPTED:
         raise AnodetectError(f"Updates can add {MOST_ACCEPTED:,} unusual samples in all. With so many, train again.")
-    if len(unusual):
-        accepted.add(part.scaler(part.features.extract(unusual)), model.calibration.scores)
+    scorer.make_room_for(1)
+    z = part.scaler(part.features.extract(unusual))
+    scorer.accepted[-1].fit(z, scorer.examples, earlier, model.calibration.scores)
 
 
 def _updated(model: "Model", samples: Samples) -> "Model":
     scorer = copy.deepcopy(model.scorer)
     with seeded(model.calibration.seed, samples.device), exactly(samples.device):
         _accept(scorer, samples, model)
-    learned = np.union1d(model.learned, samples.source.digests(samples.indices))
+    learned = np.append(model.learned, np.setdiff1d(samples.source.prints(samples.indices), model.learned))
     return replace(model, scorer=scorer, learned=learned, found=Suspects(), split=None)
 
 

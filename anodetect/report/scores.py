@@ -1,5 +1,9 @@
 """The scores themselves, beside the threshold: whether a gap lies between normal samples and known defects."""
 
+import math
+from itertools import cycle
+from typing import Any
+
 import numpy as np
 
 from anodetect.report import charts
@@ -39,13 +43,19 @@ def scores_figure(run: Run) -> Figure | None:
     if gap := run.metrics["gap"]:
         outline = charts.line([], [bottom, bottom, top, top], **charts.SHADED, **named("gap"))
         traces.insert(0, outline | {"x": gap + gap[::-1]})
-    cuts = [("calibrated threshold", cut, charts.DOTTED) for cut in run.metrics["calibrated_thresholds"].values()]
+    cuts = [
+        (f"calibrated threshold {name}".strip(), cut, charts.DOTTED | {"color": colour})
+        for (name, cut), colour in zip(run.metrics["calibrated_thresholds"].items(), cycle(charts.COLOURS))
+    ]
     cuts += [("your threshold", run.guarantee.threshold, {"color": charts.INK})] * (run.guarantee.threshold is not None)
     traces += [
         charts.line([], [bottom, top], line=style, **named(name)) | {"x": [cut] * 2} for name, cut, style in cuts
     ]
     everything = np.concatenate([own for _, own, _ in kinds])
-    x = {"title": "score", "type": "log" if 0 < WIDE * everything.min() < everything.max() else "linear"}
+    x: dict[str, Any] = {"title": "score"}
+    if 0 < WIDE * everything.min() < everything.max():
+        powers = range(math.floor(math.log10(everything.min())), math.ceil(math.log10(everything.max())) + 1)
+        x |= {"type": "log", "tickvals": [digit * 10.0**power for power in powers for digit in (1, 3)]}
     y = {
         "title": "",
         "tickvals": list(range(len(kinds))),

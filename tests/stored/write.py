@@ -41,6 +41,8 @@ def write_data():
     rows = rows.assign(serial=[f"S{i}" for i in range(200)], leak=1e-6, weight=[f"{i % 9}.5 kg" for i in range(200)])
     rows = rows.assign(maker=[f"M{i % 18}" for i in range(200)], gap=[-999 if i % 5 else i % 7 for i in range(200)])
     rows.assign(line=["north", "north", "Süd-Ost", "Süd-Ost"] * 50).to_csv("data/table.csv", index=False)
+    rows[4:9].assign(vibration=0.5).to_csv("data/odd.csv", index=False)
+    rows[4:44].assign(pressure=rows["pressure"] + 7).to_csv("data/fresh.csv", index=False)
 
 
 def write_weights():
@@ -87,6 +89,14 @@ def runs():
     yield "columns-table", [*data_of("table"), "data.id=serial", "data.missing=[-999]"]
     yield "strata-table", [*data_of("table"), "data.stratum=line", "alpha=0.2", "confidence=0.8"]
     yield "predicted-table", [*data_of("table"), "data.stratum=predicted:line", "fdr=0.2"]
+    yield "split-table", [*data_of("table"), "calibration.method=split", "threshold=8"]
+    yield (
+        "committee-table",
+        [*data_of("table"), "model=vae", "model.steps=5", "model.hidden=[6]", "calibration.method=cross"],
+    )
+    yield "updated-table", ["update=runs/auto-table", "data.path=data/odd.csv"]
+    yield "updated-photo", ["update=runs/patch_knn-photo", "data.path=data/photo/test/bad"]
+    yield "recalibrated-table", ["recalibrate=runs/updated-table", "data.path=data/fresh.csv", "data.group=none"]
 
 
 def run(command, *arguments):

@@ -20,7 +20,11 @@ class ImageArray(Source):
     def __init__(self, name: str, images: Tensor | list[Tensor], photo_size: int = 0) -> None:
         super().__init__(name, np.arange(len(images)))
         self.photo_size, self.is_stacked = photo_size, isinstance(images, Tensor)
-        self.stacks = list(map(self._checked, [images] if isinstance(images, Tensor) else [i[None] for i in images]))
+        self.stacks = (
+            [self._checked(images, name)]
+            if isinstance(images, Tensor)
+            else [self._checked(image[None], f"{name}, image {i}") for i, image in enumerate(images)]
+        )
         """One for all images, or one for each if their sizes differ."""
         self.dtype, self.channels = self.stacks[0].dtype, max(stack.shape[1] for stack in self.stacks)
         self.size = usual_size([stack.shape[2:] for stack in self.stacks])
@@ -32,14 +36,14 @@ class ImageArray(Source):
         (images,) = self.stacks
         return images
 
-    def _checked(self, images: Tensor) -> Tensor:
+    def _checked(self, images: Tensor, name: str) -> Tensor:
         if images.ndim == 3:
             images = images[:, None]
         elif images.ndim == 4 and images.shape[1] not in (1, 3):
             images = images.permute(0, 3, 1, 2)
         if images.ndim != 4 or images.shape[1] not in (1, 3) or not all(images.shape[2:]):
             raise AnodetectError(
-                f"{self.name}: images must be (n, height, width), with 1 or 3 channels second or last if any."
+                f"{name}: images must be (n, height, width), with 1 or 3 channels second or last if any."
             )
         require_size(*images.shape[2:])
         return images
@@ -66,7 +70,7 @@ class ImageArray(Source):
         for index in indices[wrong.cpu().numpy()].tolist():
             self.errors.setdefault(index, f"image {index} {cause}")
 
-    def learn_form(self, indices: np.ndarray) -> ImageForm:
+    def learn_form(self, indices: np.ndarray, to_cross: bool = False) -> ImageForm:
         grey = self.channels == 1 or all(is_grey(self._read(chunk)) for chunk in self._chunks(indices))
         low, high = 0.0, 1.0
         if self.dtype not in (torch.uint8, torch.uint16):

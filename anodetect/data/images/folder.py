@@ -18,7 +18,7 @@ from torch import Tensor
 from anodetect.console import log
 from anodetect.data.images.copies import find_copies
 from anodetect.data.images.pixels import SMALL_SIDE, ImageForm, is_grey, read_image, reshape, usual_size
-from anodetect.data.source import Source, digests_of
+from anodetect.data.source import Source, digests_of, prints_of
 from anodetect.errors import AnodetectError, choices, listed
 from anodetect.files import files_under, fingerprint
 
@@ -36,6 +36,7 @@ class ImageFiles(Source):
         super().__init__(name, np.array([id_.encode(errors="backslashreplace").decode() for id_ in ids], dtype=object))
         self.files, self.photo_size = files, photo_size
         self.masks: dict[int, Path] = {}
+        self._prints: dict[int, int] = {}
         self.below = self.ids
         """Each file's path below the folder that the user filled, which leaves out `train/good/`."""
 
@@ -66,7 +67,7 @@ class ImageFiles(Source):
     def _are_photos(self, indices: np.ndarray) -> bool:
         return max(self._usual_shape(indices)) > SMALL_SIDE
 
-    def learn_form(self, indices: np.ndarray) -> ImageForm:
+    def learn_form(self, indices: np.ndarray, to_cross: bool = False) -> ImageForm:
         channels, height, width = self._usual_shape(indices)
         grey = max(height, width) <= SMALL_SIDE and all(is_grey(self.read(index)) for index in indices)
         return replace(ImageForm.suiting(height, width, grey, self.photo_size), given_channels=channels)
@@ -84,7 +85,19 @@ class ImageFiles(Source):
         return np.flatnonzero(is_named)
 
     def batch(self, indices: np.ndarray) -> Tensor:
-        return torch.cat([reshape(self.read(index)[None], self.form.shape) for index in indices])
+        x = torch.cat([reshape(self.read(index)[None], self.form.shape) for index in indices])
+        self._prints |= dict(zip(indices.tolist(), prints_of(x).tolist(), strict=True))
+        return x
+
+    def prints(self, indices: np.ndarray) -> np.ndarray:
+        """They are noted as the files are read, since decoding one again takes long."""
+        if len(unread := np.setdiff1d(indices, list(self._prints))):
+            self._prints |= dict(zip(unread.tolist(), super().prints(unread).tolist(), strict=True))
+        return np.array([self._prints[index] for index in indices.tolist()], dtype=np.int64)
+
+    def conform(self, form: Any) -> None:
+        self._prints = self._prints if form == getattr(self, "form", None) else {}
+        self.form = form
 
     def digests(self, indices: np.ndarray) -> np.ndarray:
         files = (self.files[index] for index in indices)

@@ -1,6 +1,6 @@
 """What training decided about a table's columns. It is stored with the model, and scoring only applies it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -48,6 +48,10 @@ class Column:
         if self.type != "category":
             return 1 + self.marks_empty
         return len(self.profiles[0] if self.profiles else self.categories) + 1
+
+    @property
+    def has_profiles(self) -> bool:
+        return bool(self.profiles and self.profiles[0])
 
     @property
     def is_constant(self) -> bool:
@@ -154,6 +158,29 @@ class TableForm:
     def from_given(self, x: Tensor) -> Tensor:
         medians, scales = x.new_tensor(self._medians_and_scales)
         return ((x - medians) / scales).float()
+
+    def without_profiles(self) -> "TableForm":
+        """For cross-calibration: a category's profile holds each of its rows' own values."""
+        note = "many values, of which only a new one counts"
+        columns = [
+            replace(c, profiles=[[] for _ in c.categories], note=note) if c.has_profiles else c for c in self.columns
+        ]
+        return replace(self, columns=columns)
+
+    def as_if_new(self, x: Tensor) -> Tensor:
+        """The training rows, each as a form that had not learned from it would encode it.
+
+        That form would fill in a column's only empty cell, and count a category that has two rows among all others.
+        """
+        x = x.clone()
+        for column, start, end in zip(self.columns, self.starts[:-1], self.starts[1:], strict=True):
+            if column.marks_empty and x[:, start + 1].sum() == 1:
+                x[:, start + 1] = 0
+            elif column.type == "category" and not column.profiles:
+                is_pair = x[:, start : end - 1].sum(0) == 2
+                x[:, end - 1] += x[:, start : end - 1][:, is_pair].sum(1)
+                x[:, start : end - 1] *= ~is_pair
+        return x
 
     def decimal_marks(self, column: Column, separator: str) -> str:
         """Those that make 1.234 or 1,234 a fraction. A file with another separator may be from another country."""

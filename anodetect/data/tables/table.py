@@ -102,7 +102,11 @@ class Table(Source):
                 return name
         return None
 
-    def learn_form(self, indices: np.ndarray) -> TableForm:
+    def loses_by_crossing(self, indices: np.ndarray) -> bool:
+        survey = self._survey(indices)
+        return bool(survey.categories) and any(column.has_profiles for column in survey.columns())
+
+    def learn_form(self, indices: np.ndarray, to_cross: bool = False) -> TableForm:
         self.is_training, survey, header = True, self._survey(indices), list(self.grid.columns)
         unused = {name: self.reserved.get(name, "not in data.columns") for name in header if name not in survey.given}
         form = TableForm(
@@ -115,6 +119,7 @@ class Table(Source):
             id=self.id or self._own_id(survey),
             id_is_given=self.id is not None,
         )
+        form = form.without_profiles() if to_cross else form
         log.info(_as_text(form.uses()))
         if not form.columns:
             raise AnodetectError(f"{self.name} has no column to learn from. Name some with data.columns=[a,b].")
