@@ -87,7 +87,9 @@ def test_the_lightning_page(cli):
 def test_the_upkeep_page(cli):
     names = {"anodetect": anodetect, "normal": readings(100), "new": readings(5, 1)}
     exec("".join(blocks("docs/upkeep.md", "python")), names)
-    assert names["monitor"].drift.seen == 5 and len(names["cleaned"].calibration.scores) == 100
+    assert names["monitor"].drift.seen == 5 and len(names["cleaned"].calibration.scores) == 100 - len(
+        names["model"].suspects
+    )
     for start, folder in enumerate(("good_photos", "false_alarms", "fresh_photos", "today")):
         write_photos(Path(folder), range(30 * start, 30 * start + 25), size=20)
     cli(

@@ -27,7 +27,7 @@ from anodetect.model.scorer import Scorer
 CANDIDATES = 0.1
 """The oddest share of the samples. Photos among them are judged again without each other, which they would hide."""
 HOTTEST = 0.02
-LEAST_SLOPE, UNSURE_OF_IMAGES, UNSURE_OF_ROWS = 0.04, 8, 16
+LEAST_SLOPE, UNSURE_OF_IMAGES, UNSURE_OF_ROWS = 0.04, 8, 22
 NEARLY = 0.9
 """Rows beyond this share of the limit are kept out of the prediction."""
 MOST_PRINTED = 200
