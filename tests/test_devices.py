@@ -21,13 +21,21 @@ from anodetect.detectors import registered
 
 ON_TABLES = [name for name in registered() if "table" in shipped("model", name).get("default_features", ["table"])]
 CASES = [f"{name}-images" for name in registered()] + [f"{name}-table" for name in ON_TABLES]
-CASES += ["dinov2-images", "strata-table", "own-table", "checkpoints-table"]
+CASES += ["dinov2-images", "strata-table", "own-table", "checkpoints-table", "committee-table"]
+CROSSED = ("blend-table", "ensemble-images", "patch_knn-images", "strata-table", "committee-table")
+"""The others take a split, which is quicker."""
+UPKEEP = {"update-table": "blend-table", "update-images": "patch_knn-images", "recalibrate-table": "update-table"}
+CASES += UPKEEP
 
 
 def keys_of(case, folder, weights):
     name, kind = case.split("-")
     data = ["data=folder", f"data.path={folder / 'images'}"]
     data = data if kind == "images" else ["data=table", f"data.path={folder / 'rows.csv'}", "data.label=state"]
+    if case in UPKEEP:
+        fresh = folder / ("images/test/bad" if kind == "images" else f"{name}.csv")
+        return [f"{name}={folder / UPKEEP[case]}", f"data.path={fresh}", "report=false"]
+    data.append(f"calibration.method={'cross' if case in CROSSED else 'split'}")
     quick = [f"model.{key}={min(value, 6)}" for key, value in quick_keys(name).items()]
     special = {
         "patch_knn": [
@@ -39,6 +47,7 @@ def keys_of(case, folder, weights):
         "dinov2": ["model=knn", "features=dinov2", f"features.weights={weights('dinov2')}", "features.size=28"],
         "strata": ["data.stratum=predicted:line", "alpha=0.2"],
         "own": ["model._target_=own_modules.Autoencoder", "model.width=7", "trainer.max_steps=6"],
+        "committee": ["model=vae", "model.steps=2"],
         "checkpoints": ["model=vae", "model.steps=6", "callbacks=[early_stopping,model_checkpoint]"],
     }
     return [*data, *special.get(name, [f"model={name}", *quick]), "logger=none", "report=false"]
@@ -56,12 +65,15 @@ def runs(request, tmp_path_factory, weights):
         for file in write_photos(folder / "images" / part, seeds, defect="bad" in part, size=16).iterdir():
             Image.open(file).convert("L").save(file)
     readings(200).assign(state=["bad"] * 5 + ["ok"] * 195).to_csv(folder / "rows.csv", index=False)
+    readings(5, 1).assign(vibration=0.5).to_csv(folder / "update.csv", index=False)
+    readings(40, 2).to_csv(folder / "recalibrate.csv", index=False)
     commands = {}
     for case in CASES:
         keys = keys_of(case, folder, weights)
         commands[case, "train"] = ["train", *keys, f"out={folder / case}"]
         for where in ("auto", "cpu"):
             again = [f"run={folder / case}", *(key for key in keys if "_target_" in key), "report=false"]
+            again += [f"input={folder / ('rows.csv' if 'table' in case else 'images')}"] * (case in UPKEEP)
             commands[case, where] = ["evaluate", *again, f"trainer.accelerator={where}", f"out={folder / case}-{where}"]
     if request.param == "cuda":
         results = [run_command(*command) for command in commands.values()]
@@ -80,7 +92,8 @@ def test_a_model_trains_on_a_device_and_scores_the_same_there_and_on_the_cpu(cas
         assert code == 0 and "goes on without" not in printed, printed
         assert f"Device: {'cpu' if step == 'cpu' else device}" in printed
     assert metrics_of(folder / case)["device"].startswith(device)
-    first, *others = (pd.read_csv(f"{folder / case}{end}/scores.csv")["score"] for end in ("", "-auto", "-cpu"))
+    ends = ("-auto", "-cpu") if case in UPKEEP else ("", "-auto", "-cpu")
+    first, *others = (pd.read_csv(f"{folder / case}{end}/scores.csv")["score"] for end in ends)
     assert all(np.allclose(scores, first, rtol=1e-3, atol=1e-5) for scores in others)
 
 

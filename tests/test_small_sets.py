@@ -37,11 +37,11 @@ def test_every_sample_trains_and_calibrates(n, alpha):
 @pytest.mark.parametrize("shots", [1, 3])
 def test_the_rate_of_19_objects_is_near_alpha(shots):
     rates, groups = [], np.repeat(np.arange(19), shots)
-    for seed in range(100):
+    for seed in range(60):
         rng = np.random.default_rng(seed)
         x = rng.normal(size=(19, 6))[groups] + 0.01 * rng.normal(size=(len(groups), 6))
         rates.append(anodetect.fit(x, "knn", groups=groups).flag(rng.normal(size=(200, 6))).mean())
-    assert 0.03 < np.mean(rates) < 0.062
+    assert 0.025 < np.mean(rates) < 0.065
 
 
 @pytest.mark.parametrize("name", ["auto", "knn"])

@@ -53,6 +53,16 @@ def test_a_stored_run_can_be_evaluated_again(name, stored, cli):
     assert again["id"].equals(before["id"]) and again["p_value"].equals(before["p_value"])
 
 
+@pytest.mark.parametrize(("name", "samples"), [("auto-table", "table.csv"), ("patch_knn-photo", "photo/test")])
+def test_a_stored_model_can_be_updated(name, samples, stored):
+    model, new = anodetect.load(stored / "runs" / name), stored / "data" / samples
+    worst = model.score(new).argmax()
+    sample = (
+        pd.read_csv(new)[worst : worst + 1].assign(state="ok") if "table" in name else new / model.open(new).ids[worst]
+    )
+    assert model.update(sample).score(sample) < model.score(sample)
+
+
 @pytest.mark.parametrize("name", ["runs", "runs/strata-table", "evaluation", "sweep"])
 def test_stored_folders_get_a_report(name, stored, cli):
     code, printed = cli("report", stored / name, "--out", "drawn")

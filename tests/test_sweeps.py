@@ -81,7 +81,7 @@ def test_the_printed_command_finishes_an_interrupted_sweep(how, cli):
         "data=toy",
         "model=vae",
         "model.steps=130",
-        "seed=range(8)",
+        "seed=range(6)",
         "logger=none",
         "hydra.launcher.n_jobs=2",
     ]
@@ -89,11 +89,11 @@ def test_the_printed_command_finishes_an_interrupted_sweep(how, cli):
     done = wait_for(lambda: list(Path("outputs").glob("*/*/metrics.json")))[0]
     os.killpg(process.pid, signal.SIGINT) if how == "ctrl-c" else process.kill()
     printed = process.communicate(timeout=60)[0]  # returns only once the workers, which share the pipe, have ended
-    assert process.returncode != 0 and len(list(Path("outputs").glob("*/*/metrics.json"))) < 8
+    assert process.returncode != 0 and len(list(Path("outputs").glob("*/*/metrics.json"))) < 6
     assert how == "kill -9" or "Traceback" not in printed
     written = done.stat().st_mtime_ns
     assert cli("train", *shlex.split(printed.splitlines()[1])[2:], "hydra.launcher.n_jobs=1")[0] == 0
-    assert pd.read_csv(done.parent.parent / "summary.csv")["seed"].tolist() == list(range(8))
+    assert pd.read_csv(done.parent.parent / "summary.csv")["seed"].tolist() == list(range(6))
     assert done.stat().st_mtime_ns == written
 
 

@@ -66,6 +66,7 @@ def _run(config: dict[str, Any], keys: dict[str, Any], model: Any, folder: RunFo
 
     data, guarantee = keys["data"], Guarantee.of(config)
     with job_device(config["trainer"]) as device, tracking(config, folder.path, folder.path) as tracker:
+        log.info(f"Device: {described(device)}.")
         start, source = (
             time.perf_counter(),
             model.to(device).open(data["path"], "update" not in config, data["sheet"], is_normal=True),
