@@ -19,7 +19,7 @@ from anodetect.conformal.sizes import Guarantee
 from anodetect.data.datamodule import DataModule
 from anodetect.data.images.folder import ImageFiles
 from anodetect.data.source import Samples
-from anodetect.data.splits import Pool, shuffled_groups
+from anodetect.data.splits import Pool, hold_out, shuffled_groups
 from anodetect.detectors.factory import create
 from benchmarks.measure import run_parts, show, timed
 from benchmarks.photos import folder
@@ -119,25 +119,45 @@ def photo_rates(detector: Any, train: Samples, tests: list[Samples], method: str
     return [calibration.decide(own, guarantee).flagged.mean() for own in scores]
 
 
+def extracted(name: str) -> tuple[Any, Any, Samples]:
+    """The default detector, and the good and the defective photos, grouped by object and with their features."""
+    files = sorted([*folder(name).glob("train/good/*"), *folder(name).glob("test/*/*")])
+    source = ImageFiles(name, files, [file.name for file in files], 224)
+    objects = np.array([(re.match(r"g\d{3}|kos\d+", file.name) or [str(file)])[0] for file in files])
+    samples, is_good = (
+        Samples(source, np.arange(len(files)), objects),
+        np.array([f.parent.name == "good" for f in files]),
+    )
+    source.conform(source.learn_form(samples.indices))
+    detector = create(configured({}, model="patch_knn", data="folder"), source.form)
+    detector.features.fit(samples)
+    detector.features.extract(samples)
+    return detector, samples[is_good], samples[~is_good]
+
+
+@torch.no_grad()
+def tiles() -> None:
+    """A fifth of the good tiles is held apart. The others have their true groups, inferred ones, or none."""
+    (detector, good, bad), rows = extracted("magnetic-tile"), []
+    ways = {"data.group": good.groups, "inferred": good.source.infer_groups(good.indices), "none": None}
+    for seed, (way, groups) in product(range(10), ways.items()):
+        rng = np.random.default_rng(torch.manual_seed(seed).initial_seed())
+        apart = hold_out(len(good), good.groups, 0.2, len(good), rng)
+        train, tests = replace(good, groups=groups)[~apart], [good[apart], bad.at_most(60)]
+        rate, share = photo_rates(detector, train, tests, "split" if groups is None else "cross", rng)
+        rows.append({"groups": way, "rate": rate, "found": share})
+    means("Tiles, at 0.05", rows, ["groups"])
+
+
 @torch.no_grad()
 def photos() -> None:
     """Good photos are drawn anew each time, in whole objects. Their features are extracted once."""
     rows = []
     for name in PHOTOS:
-        files = sorted([*folder(name).glob("train/good/*"), *folder(name).glob("test/*/*")])
-        source = ImageFiles(name, files, [file.name for file in files], 224)
-        objects = np.array([(re.match(r"g\d{3}|kos\d+", file.name) or [str(file)])[0] for file in files])
-        samples, is_good = (
-            Samples(source, np.arange(len(files)), objects),
-            np.array([f.parent.name == "good" for f in files]),
-        )
-        source.conform(source.learn_form(samples.indices))
-        detector = create(configured({}, model="patch_knn", data="folder"), source.form)
-        detector.features.fit(samples)
-        detector.features.extract(samples)
-        good, bad = samples[is_good], samples[~is_good]
+        detector, good, bad = extracted(name)
+        objects = len(np.unique(good.groups))
         for n, repeats in ((19, 40), (30, 10), (100, 5), (300, 3)):
-            for seed in range(repeats if len(set(objects[is_good])) >= n + 20 else 0):
+            for seed in range(repeats if objects >= n + 20 else 0):
                 rng = np.random.default_rng(torch.manual_seed(seed).initial_seed())
                 place = shuffled_groups(good.groups, len(good), rng)
                 tests = [good[place >= n].at_most(40 if n == 19 else 80), bad.at_most(1 if n == 19 else 50)]
@@ -145,7 +165,7 @@ def photos() -> None:
                     rate, share = photo_rates(detector, good[place < n], tests, method, rng)
                     rows.append(
                         {
-                            "shots": "one" if len(set(objects)) == len(files) else "several",
+                            "shots": "one" if objects == len(good) else "several",
                             "n": n,
                             "method": method,
                             "rate": rate,
@@ -242,4 +262,4 @@ def writers() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(simulated, detectors, found, photos, seconds, suspects, upkeep, drift, writers)
+    run_parts(simulated, detectors, found, photos, tiles, seconds, suspects, upkeep, drift, writers)

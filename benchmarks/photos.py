@@ -1,6 +1,5 @@
-"""`patch_knn` beside anomalib, and its false anomaly rate where one object has several photos."""
+"""`patch_knn` beside anomalib."""
 
-import logging
 import shutil
 import tempfile
 import zlib
@@ -13,7 +12,7 @@ import pandas as pd
 from anodetect.files import data_dir
 from benchmarks.measure import in_new_process, run_parts, show, timed
 
-TILES, TILE_NAME = "magnetic-tile", r"^g\d+"
+TILES = "magnetic-tile"
 
 
 def folder(name: str) -> Path:
@@ -76,54 +75,5 @@ def compare() -> None:
     show("Photos", pd.DataFrame(rows).T)
 
 
-def resplits() -> None:
-    """Hold a fifth of the good tiles apart, split the rest as a training run does, and count alarms on the fifth."""
-    import torch
-
-    from anodetect.config.compose import configured
-    from anodetect.config.resolve import detector_spec
-    from anodetect.conformal.calibration import Calibration
-    from anodetect.data.datamodule import DataModule
-    from anodetect.data.images.folder import ImageFiles
-    from anodetect.data.source import Samples
-    from anodetect.data.splits import hold_out
-    from anodetect.detectors.factory import build
-    from anodetect.detectors.patch_knn import patches_of
-
-    logging.getLogger("anodetect").setLevel(logging.WARNING)
-    torch.set_grad_enabled(False)
-    small = {"model.most": 1000, "model.components": 32, "model.search_components": 32, "model.k": 1}
-    config = configured(small, model="patch_knn", data="folder")
-    files = sorted(folder(TILES).glob("*/good/*"))
-    everything = ImageFiles(TILES, files, [file.name for file in files], config["data"]["size"])
-    tiles, samples = everything.matches(TILE_NAME), Samples(everything, np.arange(len(files)))
-    everything.conform(everything.learn_form(samples.indices))
-    detector: Any = build(detector_spec(config["model"], config["features"], "photo"), everything.form)
-    detector.features.fit(samples)
-    # Features are extracted once, and shrunk by a fixed random projection that has seen no data.
-    projection = torch.randn(detector.shape[0], 64, generator=torch.Generator().manual_seed(0))
-    z = (detector.features.extract(samples).permute(0, 2, 3, 1) @ projection).permute(0, 3, 1, 2)
-
-    rates = []
-    for seed in range(200):
-        rng = np.random.default_rng(seed)
-        apart = hold_out(len(files), tiles, 0.2, len(files), rng)
-        rows, rate = rng.permutation(np.flatnonzero(~apart)), {}
-        for way, groups in {"data.group": tiles[rows], "inferred": None, "per photo": np.arange(len(rows))}.items():
-            source = ImageFiles(TILES, [files[row] for row in rows], [f"{i}.png" for i in range(len(rows))], 224)
-            source.is_anomaly[:], source.groups = 0, groups
-            module = DataModule(config | {"seed": seed})
-            module.source = source
-            data = module.splits
-            patches = patches_of(z[rows[data.train.indices]])
-            detector.learn(patches[rng.choice(len(patches), small["model.most"], replace=False)], None)
-            calibration = Calibration(
-                detector.score(z[rows[data.calibration.indices]]).numpy(), data.calibration.groups
-            )
-            rate[way] = calibration.decide(detector.score(z[apart]).numpy(), module.guarantee).flagged.mean()
-        rates.append(rate)
-    show("False anomaly rate at 0.05 over 200 re-splits", pd.DataFrame(rates).agg(["mean", "sem"]))
-
-
 if __name__ == "__main__":
-    run_parts(compare, resplits)
+    run_parts(compare)

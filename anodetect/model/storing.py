@@ -1,5 +1,6 @@
 """A model as the content of a checkpoint, and back."""
 
+import codecs
 import io
 import os
 from dataclasses import asdict
@@ -140,7 +141,7 @@ def checkpoint_file(path: str | os.PathLike[str]) -> Path:
 
 def _is_json(file: Path) -> bool:
     with file.open("rb") as opened:
-        return opened.read(9) == b'{"format"'
+        return opened.read(64).removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{")
 
 
 @torch.inference_mode(False)
