@@ -67,6 +67,10 @@ def test_profiles_of_many_categories_are_never_cross_calibrated():
     assert cross.calibration.is_cross and not cross.scorer.form.columns[-1].has_profiles
 
 
+def test_many_rows_of_few_groups_take_a_split():
+    assert not anodetect.fit(readings(3000), "knn", groups=np.arange(3000) % 100).calibration.is_cross
+
+
 def test_a_calibration_score_is_that_of_a_fit_without_the_group():
     x, groups = np.random.default_rng(0).normal(size=(30, 4)), np.arange(30) // 3
     model = anodetect.fit(x, "knn", alpha=0.1, groups=groups, overrides={"model.scaling": "none"})

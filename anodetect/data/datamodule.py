@@ -33,8 +33,8 @@ SEALED = (
 )
 
 
-MOST_TO_CROSS, WASTEFUL = 500, 0.75
-"""With more groups than this, a split costs little, unless it takes more than that share of a stratum."""
+FEW_GROUPS, FEW_SAMPLES, WASTEFUL = 500, 2000, 0.75
+"""With more, refits cost much and a split little, unless it takes more than that share of a stratum."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,8 @@ class DataModule(LightningDataModule):
         usual = shipped("", "train")["calibration"]
         if is_steady is None or any(calibration[key] != usual[key] for key in ("share", "most")):
             return False
-        gains = pool.least_share > WASTEFUL or (is_steady and pool.groups <= MOST_TO_CROSS)
+        is_small = pool.groups <= FEW_GROUPS and len(pool.place) <= FEW_SAMPLES
+        gains = pool.least_share > WASTEFUL or (is_steady and is_small)
         return gains and not self._loses_by_crossing
 
     @cached_property
@@ -196,9 +197,8 @@ class DataModule(LightningDataModule):
             self.expect(None)  # the loaders may train anything
             return self._conform(getattr(self.source, "form", None) or self.source.at_own_size(self.splits.form))
         require_suitable(trainer)
-        if all(
-            splits.is_cross for splits in self._splits.values()
-        ):  # the calibration split grows to what the conformal callback needs
+        # Until it is drawn, the calibration split grows to what the conformal callback needs.
+        if all(splits.is_cross for splits in self._splits.values()):
             asked = (getattr(callback, "guarantee", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
             self.guarantee = next((wish for wish in asked if isinstance(wish, Guarantee)), self.guarantee)
             vars(self).pop("pool", None)

@@ -44,9 +44,7 @@ def calibrated(module: Any, data: DataModule, guarantee: Guarantee, device: torc
         if "path" in config["data"]:  # public data is known to be clean
             others = None if splits.is_cross else splits.train[data.source.is_anomaly[splits.train.indices] == 0]
             model.found = find_suspects(model.scorer, splits.calibration, assessed.scores, assessed.heat, others)
-    model.learned = _prints_of(
-        splits.train if isinstance(data.source, Table) else model.scorer.detector.features.known_among(splits.train)
-    )
+    model.learned = _prints_of(model.scorer.detector, splits.train)
     if splits.is_cross and model.scorer.detector.is_steady and data.pool.can_be_split:
         model.split = _with_split(model.scorer.detector, data, device)
     splits.train.extracted.clear()
@@ -66,8 +64,9 @@ def _announce(model: Model) -> None:
     log.info(f"With {n} calibration {unit}{where}, the smallest usable alpha is {least:g}.")
 
 
-def _prints_of(train: Samples) -> np.ndarray:
+def _prints_of(detector: Detector, train: Samples) -> np.ndarray:
     """Copies within a group count once, so that a print which repeats does so by chance."""
+    train = train if isinstance(train.source, Table) else detector.features.known_among(train)
     prints = train.source.prints(train.indices)
     if train.groups is None:
         return prints
