@@ -26,6 +26,7 @@ from benchmarks.photos import folder
 from benchmarks.tables import adbench_tables, machine
 
 SIZES, METHODS = (30, 100, 300), ("cross", "split")
+REPEATS = {19: 40, 30: 10, 100: 15, 300: 9}
 PHOTOS = ("mvtec-bottle", "mvtec-screw", "visa-fryum", "loco-juice", "kolektor", "magnetic-tile")
 logging.getLogger("anodetect").setLevel(logging.ERROR)
 Draw = Callable[[np.random.Generator, int], Any]
@@ -156,7 +157,7 @@ def photos() -> None:
     for name in PHOTOS:
         detector, good, bad = extracted(name)
         objects = len(np.unique(good.groups))
-        for n, repeats in ((19, 40), (30, 10), (100, 5), (300, 3)):
+        for n, repeats in REPEATS.items():
             for seed in range(repeats if objects >= n + 20 else 0):
                 rng = np.random.default_rng(torch.manual_seed(seed).initial_seed())
                 place = shuffled_groups(good.groups, len(good), rng)
@@ -257,7 +258,7 @@ def writers() -> None:
                 origins = np.concatenate([pool[part] // source.origin_length * 12 + i for i, part in enumerate(parts)])
                 both = (Calibration(scores[np.concatenate(parts)], groups) for groups in (None, origins))
                 held.append([(scores > own.thresholds(Guarantee(0.05, 0.9))[""]).mean() <= 0.05 for own in both])
-        rows[setting, digit] = dict(zip(("every digit", "one in 50 rows"), np.mean(held, 0), strict=True))
+        rows[setting, digit] = dict(zip(("every digit", "one in 100 rows"), np.mean(held, 0), strict=True))
     show("Share of calibration sets whose rate is at most 0.05", pd.DataFrame(rows).T)
 
 

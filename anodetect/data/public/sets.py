@@ -58,7 +58,7 @@ def images(name: str, classes: list[str]) -> PublicImages:
     if name == "mnist":
         # A writer's digits lie within a few hundred rows. If they straddled training and calibration, calibration
         # scores would be too low for new writers.
-        source.run_length, source.origin_length = 1000, 50
+        source.run_length, source.origin_length = 1000, 100
     return source
 
 
