@@ -20,7 +20,7 @@ CAP = 2.5
 """In standard deviations. Beyond it, the neighbours have said all that they can, and the other checks rank a row."""
 RAMP = (0.985, 0.998)
 """Between these quantiles of the training rows, a check goes from saying nothing to saying all."""
-ROWS_A_COLUMN = 8
+ROWS_A_COLUMN, ROWS_FOR_SPACING = 8, 500
 FEW_COLUMNS = 8
 DRIFTING_WEIGHT = 0.1
 MOST_WANDERING = 1.5
@@ -55,7 +55,8 @@ class Blend(Detector):
     little among the neighbours and not at all for its rare values. Otherwise later rows would break the rate.
 
     Cross-calibration refits it for each fold. It then does without the forest, which is slow to grow and adds nothing
-    on so few rows, and without the prediction unless there are 8 rows for each column.
+    on so few rows, and without the prediction unless there are 8 rows for each column. The local spacing, which few rows
+    measure badly, counts in full only from 500.
     """
 
     config: BlendConfig
@@ -81,9 +82,7 @@ class Blend(Detector):
         rows = torch.randperm(len(x))[: self.config.most].sort().values
         reference = torch.randperm(len(rows))[:MOST_REFERENCE]
         self.forest.grow(x[rows[reference]], 0 if samples.calibrate_too else TREES, TREE_SAMPLES)
-        points, kept, checks = self._measure(x, rows, reference)
-        if samples.calibrate_too and len(x) < ROWS_A_COLUMN * self.width:
-            self.ramps[0, 1] = torch.inf
+        points, kept, checks = self._measure(x, rows, reference, samples)
 
         distances = self._held_out_distances(points, kept, reference, samples[rows.numpy()].groups)
         unit = 0.1 * distances.mean(0) + 1e-6
@@ -95,29 +94,32 @@ class Blend(Detector):
     def refitted(self, samples: Train) -> "Blend":
         """It keeps the scale of the distances, which takes most of the time and hardly changes."""
         twin, rows = self.twin(), torch.randperm(len(samples))[: self.config.most].sort().values
-        twin._measure(
-            self.features.extract(samples).flatten(1), rows, torch.randperm(len(rows))[:MOST_REFERENCE], samples.part_of
-        )
-        twin.ramps[0, 1] += torch.where(self.ramps[0, 1].isinf(), torch.inf, 0)
+        reference = torch.randperm(len(rows))[:MOST_REFERENCE]
+        twin._measure(self.features.extract(samples).flatten(1), rows, reference, samples)
         return twin
 
     @property
     def _weights(self) -> Tensor:
         return torch.where(self.steady, 1.0, DRIFTING_WEIGHT)
 
-    def _measure(self, x: Tensor, rows: Tensor, reference: Tensor, part_of: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+    def _measure(self, x: Tensor, rows: Tensor, reference: Tensor, samples: Train) -> tuple[Tensor, Tensor, Tensor]:
         """Learn from these `rows` of x. Returns their points, those that the bank kept, and the reference's checks."""
+        total = samples.part_of or len(x)
         self.fence.fit(x)
-        z = self.scaler.fit(x[rows], min(part_of, self.config.most))(x[rows])
+        z = self.scaler.fit(x[rows], min(total, self.config.most))(x[rows])
         kept = self.bank.fit(points := z * self._weights, copies=self.config.k, skips_self=True)
         self.spacing = spacing_of(self.bank, points[kept], self.config.k)
         self.mean, self.errors = linear_errors(z)
-        self.tails.fit((x := x[rows[reference]]) * self.steady, min(part_of, MOST_REFERENCE))
+        self.tails.fit((x := x[rows[reference]]) * self.steady, min(total, self.config.most, MOST_REFERENCE))
 
         checks = self._checks(z[reference], x)
         start, end = checks.quantile(checks.new_tensor(RAMP), 0)
         # Where few or equal values leave those quantiles close together, a ramp must not become a step.
         self.ramps = torch.stack([start, torch.maximum(end - start, 0.3 * checks.std(0)) + 1e-3 * start + 1e-6])
+        if samples.calibrate_too:
+            self.spacing = self.spacing ** min(1, total / ROWS_FOR_SPACING)
+        if samples.calibrate_too and total < ROWS_A_COLUMN * self.width:
+            self.ramps[0, 1] = torch.inf
         return points, kept, checks
 
     def _held_out_distances(self, z: Tensor, kept: Tensor, reference: Tensor, groups: np.ndarray | None) -> Tensor:
