@@ -55,8 +55,8 @@ class Blend(Detector):
     little among the neighbours and not at all for its rare values. Otherwise later rows would break the rate.
 
     Cross-calibration refits it for each fold. It then does without the forest, which is slow to grow and adds nothing
-    on so few rows, and without the prediction unless there are 8 rows for each column. The local spacing, which few rows
-    measure badly, counts in full only from 500.
+    on so few rows, and without the prediction unless there are 8 rows for each column. The local spacing, which few
+    rows measure badly, counts in full only from 500.
     """
 
     config: BlendConfig
