@@ -181,7 +181,7 @@ def seconds() -> None:
     (images, classes), rng = digits(), np.random.default_rng(0)
     screws = sorted(folder("mvtec-screw").glob("train/good/*"))
     data: dict[str, Any] = {"table": machine(300, 12, rng), "digits": images[classes == 3], "photos": screws}
-    rows, _ = {}, anodetect.fit(screws[:19])  # which loads the libraries
+    rows, _ = {}, anodetect.fit(screws[:30])  # which loads the libraries
     for (kind, x), n, method in product(data.items(), SIZES, METHODS):
         times = []
         for _ in range(1 if kind == "photos" else 7):
