@@ -19,7 +19,7 @@ from anodetect.conformal.sizes import Guarantee
 from anodetect.data.datamodule import DataModule
 from anodetect.data.images.folder import ImageFiles
 from anodetect.data.source import Samples
-from anodetect.data.splits import Pool, hold_out, shuffled_groups
+from anodetect.data.splits import Pool, shuffled_groups
 from anodetect.detectors.factory import create
 from benchmarks.measure import run_parts, show, timed
 from benchmarks.photos import folder
@@ -137,20 +137,6 @@ def extracted(name: str) -> tuple[Any, Any, Samples]:
 
 
 @torch.no_grad()
-def tiles() -> None:
-    """A fifth of the good tiles is held apart. The others have their true groups, inferred ones, or none."""
-    (detector, good, bad), rows = extracted("magnetic-tile"), []
-    ways = {"data.group": good.groups, "inferred": good.source.infer_groups(good.indices), "none": None}
-    for seed, (way, groups) in product(range(10), ways.items()):
-        rng = np.random.default_rng(torch.manual_seed(seed).initial_seed())
-        apart = hold_out(len(good), good.groups, 0.2, len(good), rng)
-        train, tests = replace(good, groups=groups)[~apart], [good[apart], bad.at_most(60)]
-        rate, share = photo_rates(detector, train, tests, "split" if groups is None else "cross", rng)
-        rows.append({"groups": way, "rate": rate, "found": share})
-    means("Tiles, at 0.05", rows, ["groups"])
-
-
-@torch.no_grad()
 def photos() -> None:
     """Good photos are drawn anew each time, in whole objects. Their features are extracted once."""
     rows = []
@@ -263,4 +249,4 @@ def writers() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(simulated, detectors, found, photos, tiles, seconds, suspects, upkeep, drift, writers)
+    run_parts(simulated, detectors, found, photos, seconds, suspects, upkeep, drift, writers)
