@@ -18,6 +18,7 @@ from anodetect.errors import AnodetectError
 from anodetect.model.calibrated import Model
 from anodetect.model.calibrating import calibrated
 from anodetect.model.evaluation import Evaluation, Evaluator
+from anodetect.model.scorer import Assessment
 
 LOGGED = (
     "auroc",
@@ -35,7 +36,8 @@ class ConformalEvaluation(Callback):
     """Calibrates the Trainer's module on the DataModule's calibration split, before each test and each prediction.
 
     The test loop logs `test/auroc`, `test/false_anomaly_rate` and the like, and leaves each sample's p-value in
-    `result.scores`. Each batch of predictions is a dictionary of `score`, `p_value` and `flagged`. Without `alpha`,
+    `result.scores`. Each batch of predictions is a dictionary of `score`, `p_value` and `flagged`, and for a log
+    `shifted`. Without `alpha`,
     `confidence`, `fdr` and `threshold`, those of the DataModule apply.
     """
 
@@ -136,6 +138,11 @@ class ConformalEvaluation(Callback):
         strata = None if self.predicted[0].strata is None else np.concatenate([part.strata for part in self.predicted])
         decision = self.model.calibration.decide(scores, self.model.guarantee, strata)
         values = {"score": scores, "p_value": decision.p_values, "flagged": decision.flagged}
+        if self.model.is_of_log and (samples := samples_in(trainer.predict_dataloaders)) is not None:
+            judged: Any = self.model.judge(
+                samples[: len(scores)], Assessment(scores, strata, None), self.model.guarantee
+            )
+            values |= {"flagged": judged.flagged, "shifted": judged.shifted}
         start = 0
         for prediction, part in zip(trainer.predict_loop.predictions, self.predicted, strict=False):
             rows, start = slice(start, start + len(part.scores)), start + len(part.scores)

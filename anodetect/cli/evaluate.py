@@ -104,12 +104,12 @@ def _evaluate(config: dict[str, Any], folder: RunFolder) -> None:
         samples = _new_input(model, config) if config["input"] else _own_test_split(model, run)
         with tracking(config, out, out) as tracker:
             evaluation = evaluate(model, samples, guarantee)
-            write_evaluation(out, evaluation, samples.source)
+            write_evaluation(out, model, evaluation, samples.source)
             write_samples(out, model, samples, evaluation, config)
             metrics = evaluation.metrics | {
                 key: trained.get(key) for key in ("n_train", "n_suspects", "fit_seconds", "steps", "validation_loss")
             }
-            metrics |= drift_in(evaluation, model) if config["input"] else {}
+            metrics |= drift_in(evaluation, model) if config["input"] and not model.is_of_log else {}
             folder.finish(metrics | {"device": described(device), "wandb_url": tracker.url})
             tracker.log_results(Run(out, config, metrics))
 
@@ -139,6 +139,8 @@ def _own_test_split(model: Any, run: RunFolder) -> Any:
         raise AnodetectError(f"{run.path} has no test split, as its data was all normal. Give input=PATH.")
     if str(content_of(path := config["data"].get("path"))) != trained.content:
         raise AnodetectError(f"{path} has changed or moved since training, so its test split is lost. Give input=PATH.")
+    if model.scorer.form.kind == "table":  # another release may take it for a log
+        config["data"]["time"] = "none"
     source = open_source(config)
     source.conform(model.scorer.form)
     if config["data"]["source"] != "table":

@@ -38,7 +38,7 @@ def write_results(
     """The model comes last: a folder with an intact one and metrics is complete."""
     write_calibration(folder, model, held)
     write_columns(folder, model.scorer.form)
-    write_evaluation(folder, evaluation, test.source)
+    write_evaluation(folder, model, evaluation, test.source)
     write_samples(folder, model, test, evaluation, config, held)
     if config["data"]["source"] == "toy":
         from anodetect.report.plane import save_plane_figure

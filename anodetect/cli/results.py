@@ -7,14 +7,30 @@ from pathlib import Path
 from anodetect.console import log
 from anodetect.report.calibration_size import Study
 from anodetect.report.formats import as_text
+from anodetect.report.logs import LogView
 from anodetect.report.summary import describe
 from anodetect.report.tables import auroc_table
 from anodetect.runs.results import Results, read_results
+from anodetect.runs.run import Run
+
+MOST_PRINTED = 10
+
+
+def _show_events(run: Run) -> None:
+    if events := LogView(run.log_rows, run.timeline).listed[:MOST_PRINTED]:
+        which = "The events" if len(events) == run.metrics["n_events"] else f"The {len(events)} worst events"
+        log.info(f"{which}, of which {run.path / 'events.csv'} has all:")
+    for event in events:
+        machine = f"{event['machine']}: " if "machine" in event else ""
+        counts = f"{event['n_flagged']} flagged, {event['n_shifted']} shifted"
+        log.info(f"  {event['start']} to {event['end']}  {machine}{event['reasons']} ({counts})")
 
 
 def show(results: Results) -> None:
     if results.is_single:
         log.info(describe(results.runs[0]))
+        if results.runs[0].is_of_log:
+            _show_events(results.runs[0])
         if study := Study.of(results.runs[0]):
             log.info(f"\n{as_text(study.table)}\n")
     else:

@@ -10,6 +10,7 @@ from anodetect.cli.evaluate import model_path, require_only_device_keys
 from anodetect.cli.plan import content_of
 from anodetect.config.compose import compose, defaults, flattened, resolved, shipped
 from anodetect.config.keys import Upkeep, check_command
+from anodetect.config.resolve import TABULAR
 from anodetect.console import log
 from anodetect.errors import AnodetectError
 from anodetect.files import existing
@@ -45,7 +46,7 @@ def _keys(arguments: Arguments, action: str) -> tuple[dict[str, Any], Path]:
 def _config_of_new_run(keys: dict[str, Any], action: str, model: Any) -> dict[str, Any]:
     """That of a training run, as far as the old model tells it."""
     spec = model.scorer.detector.spec
-    config = defaults(data="table" if model.scorer.form.kind == "table" else "folder")
+    config = defaults(data="table" if model.scorer.form.kind in TABULAR else "folder")
     config["data"] |= {"group": model.keys["group"], "stratum": model.keys["stratum"]}
     config["data"] |= {key: value for key, value in keys["data"].items() if value is not None}
     guarantee = model.guarantee.changed(keys["alpha"], keys["confidence"], keys["fdr"], keys["threshold"])

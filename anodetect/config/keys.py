@@ -25,7 +25,7 @@ PASSED_TO_MEMBERS = (
     "limit_train_batches",
 )
 """The arguments of an ensemble's Trainer that those of its networks get."""
-TABLE_KEYS = ("columns", "exclude", "missing", "sheet", "id")
+TABLE_KEYS = ("columns", "exclude", "missing", "sheet", "id", "time")
 """Those of `data=table` that are options of `fit` too."""
 PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
 ONE_DEVICE = (
@@ -88,6 +88,7 @@ class Table(Own):
     missing: list[Name] | Name | None = None
     sheet: Name | None = None
     id: Name | None = None
+    time: Annotated[list[Name], Field(min_length=1, max_length=2)] | Name | None = None
 
 
 class Input(Schema):

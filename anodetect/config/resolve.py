@@ -6,7 +6,14 @@ from anodetect.config.compose import assign, defaults
 from anodetect.config.schema import Name, Schema, checked
 from anodetect.errors import AnodetectError
 
-KINDS = {"grey": "small grey images", "colour": "small colour images", "photo": "photos", "table": "tables"}
+KINDS = {
+    "grey": "small grey images",
+    "colour": "small colour images",
+    "photo": "photos",
+    "table": "tables",
+    "log": "sensor logs",
+}
+TABULAR = ("table", "log")
 Choice = str | dict[str, Any]
 """An option of a config group: its name, or a mapping of `name` and changed keys."""
 
@@ -16,7 +23,7 @@ class Option(Schema):
 
     label: Name | None = None
     takes: Literal["anything", "pixels", "patches"] = "anything"
-    default_features: dict[Literal["grey", "colour", "photo", "table"], Choice] = dict.fromkeys(KINDS, "raw")  # type: ignore[arg-type]
+    default_features: dict[Literal["grey", "colour", "photo", "table", "log"], Choice] = dict.fromkeys(KINDS, "raw")  # type: ignore[arg-type]
 
 
 class Auto(Schema):
@@ -26,7 +33,15 @@ class Auto(Schema):
     colour: Choice
     photo: Choice
     table: Choice
+    log: Choice = "surprise"
     pixels: Choice
+
+
+def kinds_of(data: dict[str, Any]) -> list[str]:
+    """Those that data may be of before it is read."""
+    if data["source"] != "table" or (time := data.get("time")) == "none":
+        return [data["kind"]] if data["kind"] else [kind for kind in KINDS if kind not in TABULAR]
+    return list(TABULAR) if time is None else ["log"]
 
 
 def option(group: str, choice: Choice) -> dict[str, Any]:
@@ -43,10 +58,11 @@ def arguments_in(model: dict[str, Any]) -> dict[str, Any]:
 
 def _features(model: dict[str, Any], chosen: dict[str, Any], kind: str) -> dict[str, Any]:
     name, own = model["name"], checked(Option, {k: v for k, v in model.items() if k in Option.model_fields}, "model.")
+    kind = "table" if kind == "log" and "log" not in own.default_features else kind
     if kind not in own.default_features:
         raise AnodetectError(f"model={name} does not work on {KINDS[kind]}. Use model=auto or another model.")
     features = option("features", own.default_features[kind]) if chosen["name"] == "auto" else dict(chosen)  # type: ignore[index]
-    if kind == "table" and features["name"] != "raw":
+    if kind in TABULAR and features["name"] != "raw":
         raise AnodetectError(f"features={features['name']} needs images, not a table. Use features=raw.")
     if own.takes == "pixels" and features["name"] != "raw":
         raise AnodetectError(f"model={name} works on pixels, not on features={features['name']}. Use features=raw.")
@@ -60,7 +76,7 @@ def _features(model: dict[str, Any], chosen: dict[str, Any], kind: str) -> dict[
 
 def auto_key(features: str, kind: str) -> str:
     """The key of `model=auto` that decides."""
-    return "pixels" if features == "raw" and kind != "table" else "grey" if features == "gradients" else kind
+    return "pixels" if features == "raw" and kind not in TABULAR else "grey" if features == "gradients" else kind
 
 
 def detector_spec(model: dict[str, Any], features: dict[str, Any], kind: str) -> dict[str, Any]:

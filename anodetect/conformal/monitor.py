@@ -22,12 +22,19 @@ class Monitor:
     """Predicts as its model does, and watches whether the scores still look like the calibration scores."""
 
     def __init__(self, model: Any, path: str | os.PathLike[str] | None = None) -> None:
-        self.model, self.drift = model, Drift()
+        self.model = model
+        self.reset()
         if path is not None:
             with read_json(Path(path).expanduser(), FORMAT) as stored:
                 if stored["calibration"] != self._calibration_digest:
                     raise AnodetectError(f"{path} is the monitor of another model. Start a new one: model.monitor().")
-                self.drift = Drift(**stored["drift"])
+                self._resume(stored)
+
+    def _state(self) -> dict[str, Any]:
+        return {"drift": asdict(self.drift)}
+
+    def _resume(self, stored: dict[str, Any]) -> None:
+        self.drift = Drift(**stored["drift"])
 
     @property
     def _calibration_digest(self) -> str:
@@ -35,12 +42,11 @@ class Monitor:
 
     @property
     def drifted(self) -> bool:
-        """Once true, it stays so until `reset`."""
-        return self.drift.found_at is not None
+        return self.drifted_at is not None
 
     @property
     def drifted_at(self) -> int | None:
-        """The number of the sample, from 0, at which the drift was found."""
+        """The number of the sample, from 0, at which the drift was found. It stays until `reset`."""
         return self.drift.found_at
 
     def step(self, x: Any, *, groups: Any = None, strata: Any = None) -> Prediction:
@@ -69,5 +75,5 @@ class Monitor:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """`model.monitor(path)` goes on from here."""
-        content = {"calibration": self._calibration_digest, "drift": asdict(self.drift)}
+        content = {"calibration": self._calibration_digest} | self._state()
         write_json(Path(path).expanduser(), FORMAT, content)

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from anodetect.conformal.calibration import Calibration
+from anodetect.conformal.events import Course, Events
 from anodetect.conformal.sizes import Guarantee
 
-COLUMNS = ("id", "score", "p_value", "flagged", "error", "shifted", "stratum", "reasons")
+COLUMNS = ("id", "score", "p_value", "flagged", "error", "shifted", "stratum", "time", "reasons")
 
 
 @dataclass(frozen=True)
@@ -26,14 +28,17 @@ class Prediction:
     id: np.ndarray
     stratum: np.ndarray | None = None
     group: np.ndarray | None = None
-    """The object of each sample, if the input names it as the training data did."""
+    """The object or machine of each sample, if the input names it as the training data did."""
     shifted: np.ndarray | None = None
+    """For a log, whether the process is away from how it was in training."""
     heat_map: np.ndarray | None = None
     """A grid over each photo, whose maximum is its score."""
     mask: np.ndarray | None = None
     """Where the heat map is high enough to be flagged."""
     reasons: np.ndarray | None = None
-    """For a flagged row, the cells that make it unusual, in words."""
+    """For a flagged row, the cells that make it unusual, in words. In a log, for a shifted row too."""
+    time: Any = None
+    course: Course | None = None
 
     def __len__(self) -> int:
         return len(self.score)
@@ -44,7 +49,13 @@ class Prediction:
 
     def to_frame(self) -> pd.DataFrame:
         """All but the heat maps and masks."""
-        return pd.DataFrame({name: values for name in COLUMNS if (values := getattr(self, name)) is not None})
+        columns = {name: getattr(self, name) for name in COLUMNS} | {"machine": self.course and self.group}
+        return pd.DataFrame({name: values for name, values in columns.items() if values is not None})
+
+    @cached_property
+    def events(self) -> pd.DataFrame | None:
+        """For a log, each episode among these rows: its `start`, `end` and the `sensors` at fault."""
+        return None if self.course is None else Events.of(self.to_frame(), self.course).table.reset_index(drop=True)
 
 
 def of_rows(labels: np.ndarray | None, rows: Any) -> np.ndarray | None:

@@ -48,6 +48,10 @@ class CalibratedScorer:
         scores[~np.isfinite(scores)] = np.nan
         return predicted(self.calibration, guarantee, scores, strata, errors, np.arange(len(scores)))
 
+    def _flagged(self, x: Any, strata: Any, guarantee: Guarantee) -> np.ndarray:
+        scored = self._scored(x, strata)
+        return self.calibration.decide(scored.scores, guarantee, scored.strata).flagged
+
     def under(self, guarantee: Guarantee) -> "CalibratedScorer":
         """The model that keeps this guarantee."""
         return self
@@ -81,9 +85,8 @@ class CalibratedScorer:
         strata: Any = None,
     ) -> np.ndarray:
         """Which samples are anomalies, as booleans. One that cannot be scored raises an error."""
-        model = self.under(guarantee := self.guarantee_for(alpha, confidence, fdr, threshold))
-        scored = model._scored(x, strata)
-        return model.calibration.decide(scored.scores, guarantee, scored.strata).flagged
+        guarantee = self.guarantee_for(alpha, confidence, fdr, threshold)
+        return self.under(guarantee)._flagged(x, strata, guarantee)
 
     def batch_p_value(self, x: Any, *, groups: Any = None, strata: Any = None) -> float:
         """The p-value of "none of these samples is an anomaly"."""

@@ -89,7 +89,7 @@ class DataModule(LightningDataModule):
         chosen = Choices.of({key: options.pop(key, None) for key in TABLE_KEYS})
         self = cls(options.pop("data", "folder"), **options)
         data = self.config["data"]
-        self.source = source = source_of(normal, data["size"], chosen)
+        source = source_of(normal, data["size"], chosen)
         for name, key, value in (("groups", "group", groups), ("strata", "stratum", strata)):
             if isinstance(value, str):
                 data[key] = value
@@ -98,7 +98,7 @@ class DataModule(LightningDataModule):
                 require_one_each(name, getattr(source, name), len(source))
         if predict_strata:
             data["stratum"] = f"predicted:{strata}" if isinstance(strata, str) else "predicted"
-        annotate(source, data, self.config["seed"])
+        self.source = source = annotate(source, data, self.config["seed"])
         source.exclude(chosen.exclude or [])
         data["exclude"] = plain(chosen.exclude)
         return self
@@ -113,7 +113,7 @@ class DataModule(LightningDataModule):
         normal = np.flatnonzero(~source.in_test & (source.is_anomaly == 0))
         if not len(normal):
             raise AnodetectError(f"{source.name} has no normal samples to train on.")
-        groups = source.groups_of(normal)
+        groups = source.groups_of(normal := source.by_age(normal))
         source.require_readable(normal)
         if groups is not None and source.groups is None:
             log.info(f"Some samples are copies or closely related: {len(normal)} make {len(set(groups))} groups.")
@@ -124,6 +124,7 @@ class DataModule(LightningDataModule):
 
     def _pool(self, rng: np.random.Generator | None) -> Pool:
         source, indices, groups = self.source, self._normal.indices, self._normal.groups
+        source.require_suitable(self.guarantee, self.config)
         is_in_runs = groups is None and source.run_length > 1
         return Pool(
             shuffled_in_runs(indices, source.run_length, rng)

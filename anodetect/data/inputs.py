@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 
+from anodetect.config.resolve import TABULAR, kinds_of
 from anodetect.conformal.labels import spell
 from anodetect.console import log
 from anodetect.data.contamination import spare_anomalies
@@ -19,6 +20,8 @@ from anodetect.data.datasets import unpacked
 from anodetect.data.development import third_of_test, use_sixth_of_training, use_third_of_test
 from anodetect.data.images import folder
 from anodetect.data.images.arrays import ImageArray
+from anodetect.data.logs.finding import log_or_table
+from anodetect.data.logs.log import Log, LogForm
 from anodetect.data.public import sets
 from anodetect.data.settings import apply_setting
 from anodetect.data.source import UNKNOWN, Form, Source
@@ -107,7 +110,7 @@ def _images_of_several_sizes(x: Any, name: str) -> list[torch.Tensor]:
 
 
 def _is_one_sample(shape: tuple[int, ...], form: Any) -> bool:
-    if form.kind == "table":
+    if form.kind in TABULAR:
         return len(shape) == 1 and len(form.header) > 1
     is_colour = form.channels == form.given_channels == 3
     return len(shape) == 2 or (len(shape) == 3 and (shape[2] in (1, 3, 4) or (shape[0] == 3 and is_colour)))
@@ -131,7 +134,7 @@ def source_of(x: Any, photo_size: int, chosen: Choices) -> Source:
     else:
         source = _all_normal(_in_memory(read_table(path, chosen.sheet), str(x), photo_size, chosen))
     if not isinstance(source, Table) and replace(chosen, exclude=None) != Choices():
-        raise AnodetectError(f"{source.name} holds images, so it takes no columns, missing or id.")
+        raise AnodetectError(f"{source.name} holds images, so it takes no columns, missing, id or time.")
     return source
 
 
@@ -146,9 +149,11 @@ def source_to_score(x: Any, form: Form, sheet: Any = None, is_normal: bool = Fal
         source = folder.training_folder(path, 0) if is_normal and path.is_dir() else folder.input_images(path)
     else:
         source = _in_memory(read_table(path, sheet, form if isinstance(form, TableForm) else None), str(x), form=form)
-    if isinstance(source, Table) != (form.kind == "table"):
-        wanted = "a table: give rows" if form.kind == "table" else "images: give images"
+    if isinstance(source, Table) != (form.kind in TABULAR):
+        wanted = "a table: give rows" if form.kind in TABULAR else "images: give images"
         raise AnodetectError(f"{source.name} does not suit this model, which was fitted on {wanted}.")
+    if isinstance(source, Table) and isinstance(form, LogForm):
+        source = Log(source, form.clock, form.machine)
     source.conform(form)
     return source
 
@@ -164,8 +169,8 @@ def annotation(source: Source, value: Any, key: str, feature: bool = False) -> n
     )
 
 
-def annotate(source: Source, data: dict[str, Any], seed: int) -> None:
-    """Apply `data.group`, `data.stratum` and `data.label`."""
+def annotate(source: Source, data: dict[str, Any], seed: int) -> Source:
+    """Apply `data.group`, `data.stratum`, `data.label` and `data.time`. The user's own table may turn out a log."""
     if (group := data.get("group")) is not None:
         source.groups = np.arange(len(source)) if group == "none" else annotation(source, group, "data.group")
     if (stratum := data.get("stratum")) is not None:
@@ -178,11 +183,15 @@ def annotate(source: Source, data: dict[str, Any], seed: int) -> None:
             source.strata = annotation(source, column or "subfolder", "data.stratum")
     if data.get("label") is not None:
         data["normal"] = _label_rows(source, data["label"], data["normal"])
-        normal = np.flatnonzero(source.is_anomaly == 0)
+    if isinstance(source, Table) and "path" in data:
+        source = log_or_table(source, group)
+    if data.get("label") is not None:
+        normal = source.by_age(np.flatnonzero(source.is_anomaly == 0))
         groups = source.groups_of(normal)
         rng = None if source.in_time_order else np.random.default_rng([seed, 0])
         source.in_test[:] = True
         source.in_test[normal] = hold_out(len(normal), groups, data["test_share"], len(normal), rng)
+    return source
 
 
 def _label_rows(source: Source, label: Any, normal: Any) -> str:
@@ -211,12 +220,13 @@ def label_if_present(source: Source, label: Any, normal: str | None) -> None:
 
 def kind_of(config: dict[str, Any]) -> str:
     """The kind of data, judged by a few samples if the config does not say."""
-    return str(config["data"]["kind"] or kind_in(open_source(config)))
+    kinds = kinds_of(config["data"])
+    return kinds[0] if len(kinds) == 1 else kind_in(open_source(config))
 
 
 def kind_in(source: Source) -> str:
     if isinstance(source, Table):
-        return "table"
+        return source.kind
     return source.learn_form(np.flatnonzero(~source.in_test)[:: 1 + len(source) // 20]).kind
 
 
@@ -246,7 +256,7 @@ def open_source(config: dict[str, Any]) -> Source:
             source = sets.images(name, data["classes"])
     if data.get("setting"):
         apply_setting(source, config["setting"], config["digit"], data.get("classes"))
-    annotate(source, data, seed)
+    source = annotate(source, data, seed)
     source.exclude(Choices.of(data).exclude or [])
     _set_development_apart(source, data)
     if data.get("contamination") is not None:

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from anodetect.config.resolve import TABULAR
 from anodetect.data.datasets import input_of
 from anodetect.data.inputs import source_to_score
 from anodetect.data.source import Form, Samples
+from anodetect.errors import AnodetectError
 
 
 class SampleSet(Dataset[Tensor]):
@@ -63,10 +65,14 @@ def samples_in(loader: Any) -> Samples | None:
 def to_score(loader: Any, batch: Any, index: int, form: Form, device: torch.device) -> tuple[Samples, Tensor]:
     """The samples of a loader's batch, and that batch as a source gives it. The loader may be a user's."""
     if (samples := samples_in(loader)) is None:
+        if form.kind == "log":
+            raise AnodetectError(
+                "Batches cut a log apart. Score it with the callback's model.predict or model.monitor."
+            )
         source = source_to_score(input_of(batch), form)
         samples = Samples(source, np.arange(len(source)), device=device)
         return samples, samples.read(slice(None)).to(device)
     samples = samples[index * loader.sampler.size :][: len(batch)]
-    if form.kind == "table":  # read again, since the values as given have lost their last digits
+    if form.kind in TABULAR:  # read again, since the values as given have lost their last digits
         return samples, samples.read(slice(None), strict=False).to(device)
     return samples, form.from_given(batch)

@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from anodetect.conformal.sizes import Guarantee
 from anodetect.console import progress
 from anodetect.errors import AnodetectError
 
@@ -38,7 +39,7 @@ class Form(Protocol):
 
     @property
     def kind(self) -> str:
-        """grey or colour (small images), photo, or table."""
+        """grey or colour (small images), photo, table, or log."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -98,6 +99,13 @@ class Source(ABC):
         """These samples are neither learned from nor tested."""
         for indices in map(self.named, names):
             self.is_anomaly[indices], self.in_test[indices] = UNKNOWN, False
+
+    def by_age(self, indices: np.ndarray) -> np.ndarray:
+        """These samples with the latest last, if they are `in_time_order`."""
+        return indices
+
+    def require_suitable(self, guarantee: Guarantee, config: dict[str, Any]) -> None:  # noqa: B027
+        """Refuse a training that cannot work on samples of this kind."""
 
     @abstractmethod
     def learn_form(self, indices: np.ndarray, to_cross: bool = False) -> Form:

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache
 from inspect import get_annotations
 from typing import Any, Literal, Self
@@ -14,13 +14,13 @@ from lightning import LightningModule, Trainer
 from torch import Tensor, nn
 
 from anodetect.config.compose import shipped
-from anodetect.config.resolve import Choice, detector_spec, option
+from anodetect.config.resolve import TABULAR, Choice, detector_spec, option
 from anodetect.config.schema import Scaling, Schema, Several, checked, plain
 from anodetect.data.datamodule import DataModule
 from anodetect.data.loaders import SampleSet, loader, to_score
 from anodetect.data.source import Form, Samples
 from anodetect.data.splits import folds_of
-from anodetect.data.stored import form_from
+from anodetect.data.stored import form_from, stored_form
 from anodetect.detectors.neighbours import Bank
 from anodetect.detectors.registry import identity, name_of
 from anodetect.devices import exactly
@@ -150,7 +150,7 @@ class Detector(LightningModule):
     def form_for(self, offered: Form) -> Form:
         if self.form is None:
             self.attach(offered)
-        elif (self.form.kind == "table") != (offered.kind == "table"):
+        elif self.form.kind != offered.kind and {self.form.kind, offered.kind} & set(TABULAR):
             raise AnodetectError(f"This detector was made for {self.form.kind} data. Use a new one.")
         return self.form
 
@@ -272,7 +272,7 @@ class Detector(LightningModule):
         return self.scored(to_score(self.trainer.predict_dataloaders, batch, index, self.form, self.device)[1])
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["anodetect"] = {"spec": self.spec, "form": asdict(self.form), "learned_from": self.learned_from}
+        checkpoint["anodetect"] = {"spec": self.spec, "form": stored_form(self.form), "learned_from": self.learned_from}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if (stored := checkpoint.get("anodetect")) is None:

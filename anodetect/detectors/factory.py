@@ -6,7 +6,7 @@ from typing import Any
 
 from hydra.utils import instantiate
 
-from anodetect.config.resolve import arguments_in, detector_spec, members_of
+from anodetect.config.resolve import TABULAR, arguments_in, detector_spec, members_of
 from anodetect.config.schema import check_arguments, checked
 from anodetect.data.source import Form
 from anodetect.detectors.base import Detector, Schedule, Trained
@@ -131,7 +131,7 @@ def to_load_into(model: dict[str, Any]) -> Any:
 def check(config: dict[str, Any], kind: str) -> dict[str, str]:
     """Refuse what `create` would, without building anything. Returns the model's keys that have no effect."""
     own, spec = class_and_spec(config, kind)
-    return {} if spec is None else _check(spec, own or class_of(spec), kind == "table")
+    return {} if spec is None else _check(spec, own or class_of(spec), kind in TABULAR)
 
 
 def _check(spec: dict[str, Any], own: Any, is_table: bool) -> dict[str, str]:

@@ -11,13 +11,18 @@ import numpy as np
 import pandas as pd
 import streamlit as st
 
+from anodetect.config.resolve import TABULAR
+from anodetect.conformal.events import Events
 from anodetect.conformal.prediction import of_rows
 from anodetect.conformal.sizes import Guarantee
 from anodetect.console import log
 from anodetect.errors import AnodetectError
+from anodetect.explorer.logs import show_log
 from anodetect.explorer.widgets import offer_csv, show, too_few
 from anodetect.report.gallery import Card, Gallery, Reasons, pictures_of, reasons_by_id, titles
+from anodetect.report.logs import LogView
 from anodetect.runs.run import Run, by_count
+from anodetect.runs.timeline import Timeline
 
 MOST_ROWS = 50
 Checkpoint = tuple[Path, int, Guarantee]
@@ -65,7 +70,7 @@ def _open(model: Any, upload: Upload) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, f"upload{Path(upload.name).suffix[:10]}")).write_bytes(upload.content)
         try:
-            if model.scorer.form.kind == "table":
+            if model.scorer.form.kind in TABULAR:
                 return model.open(file)
             image = read_image(file)[None]
         except AnodetectError as error:
@@ -98,7 +103,7 @@ def _score(checkpoint: Checkpoint, upload: Upload) -> Scored:
         Assessment(result.scores[readable], of_rows(result.strata, readable), None),
         [*(record.getMessage() for record in heard.buffer), *samples.source.errors.values()],
     )
-    if scorer.form.kind != "table" and len(samples):
+    if scorer.form.kind not in TABULAR and len(samples):
         image = next(samples.batches("Reading"))
         explained = pictures(scorer, image) if result.heat is None else result.heat
         scored.pixels = thumbnails(image)[0].numpy()
@@ -112,6 +117,15 @@ def _reasons(model: Any, samples: Any, guarantee: Guarantee) -> list[Reasons | N
     is_table = model.scorer.form.kind == "table"
     found = reasons_by_id(reasons(model, samples, guarantee).rename(columns={"row": "id"})) if is_table else {}
     return [found.get(str(index)) for index in samples.indices]
+
+
+def _show_log(run: Run, model: Any, scored: Scored, prediction: Any) -> None:
+    rows, course, samples = prediction.to_frame(), prediction.course, scored.samples
+    timeline = Timeline.of(rows, course, Events.of(rows, course), samples.source, samples.indices, model.calibration)
+    counts = f"flagged {prediction.flagged.sum()} of {len(rows)} rows, and {prediction.shifted.sum()} are shifted"
+    show("heading", f"{run.method}: {counts}")
+    show_log(LogView(rows, timeline), f"upload to {run.path}")
+    offer_csv(rows.drop(columns="error").astype({"shifted": int}), run)
 
 
 def _show_result(run: Run, upload: Upload, alpha: float | None) -> list[str]:
@@ -128,6 +142,9 @@ def _show_result(run: Run, upload: Upload, alpha: float | None) -> list[str]:
     else:
         prediction = model.judge(scored.samples, scored.assessment, guarantee)
         p, flagged = prediction.p_value, prediction.flagged
+        if model.is_of_log:
+            _show_log(run, model, scored, prediction)
+            return problems
     cards, top = [], np.argsort(-scores)[:MOST_ROWS]
     shown = titles(by_count(scored.names.iloc[top]))
     for i, title, why in zip(top, shown, _reasons(model, scored.samples[top], guarantee), strict=True):
@@ -153,12 +170,12 @@ def try_upload(file: Any, runs: list[Run], alpha: float | None) -> None:
     first = next(iter(models.values()))
     kind = first.scorer.form.kind
     inverted = kind == "grey" and st.checkbox("Swap black and white (MNIST's digits are white on black)")
-    by_folder = kind != "table" and first.calibration.strata is not None and first.scorer.classifier is None
+    by_folder = kind not in TABULAR and first.calibration.strata is not None and first.scorer.classifier is None
     stratum = st.selectbox("Its stratum", first.calibration.sizes, width=400) if by_folder else None
     upload, notices = Upload(file.name, file.getvalue(), inverted, stratum), st.empty()
     with st.container(horizontal=True, gap="medium"):
         for run in models:
-            with st.container(width="stretch" if kind == "table" else 290):
+            with st.container(width="stretch" if kind in TABULAR else 290):
                 try:
                     problems += _show_result(run, upload, alpha)
                 except AnodetectError as error:

@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 import streamlit as st
 
+from anodetect.explorer.logs import show_log
 from anodetect.explorer.uploads import try_upload
 from anodetect.explorer.widgets import offer_csv, plot, reporting_errors, show, too_few
 from anodetect.report import figures
 from anodetect.report.comparison import comparison_tables
 from anodetect.report.gallery import galleries
+from anodetect.report.logs import LogView
 from anodetect.report.tables import auroc_table, guarantee_table, rejection_table, strata_table
 from anodetect.runs.embedding import tsne
 from anodetect.runs.results import Block
 from anodetect.runs.run import Run
 
 CARDS = 6
+DOWNLOADED = ["id", "class", "score", "p_value", "flagged", "shifted", "time", "machine", "name", "line"]
 UPLOAD_TAB = "Try a sample"
 
 
@@ -52,9 +55,12 @@ def alarms(chosen: Chosen) -> None:
     show("table", rejection_table(case, first.case))
     for run in (run for run in case.runs if run.seed == first.seed):
         with st.container(border=True), reporting_errors():
-            show("alarms", run, strata_table(run), galleries(run, CARDS if len(chosen.runs) > 1 else 3 * CARDS))
+            cards = [] if run.is_of_log else galleries(run, CARDS if len(chosen.runs) > 1 else 3 * CARDS)
+            show("alarms", run, strata_table(run), cards)
+            if run.is_of_log:
+                show_log(LogView(run.log_rows, run.timeline), str(run.path))
             if len(run.scores):
-                offer_csv(run.scores.filter(["id", "class", "score", "p_value", "flagged", "name", "line"]), run)
+                offer_csv(run.scores.filter(DOWNLOADED), run)
 
 
 def accuracy(chosen: Chosen) -> None:
@@ -73,7 +79,7 @@ def guarantee(chosen: Chosen) -> None:
         for figure in (drawn := figures.guarantee_figures(chosen.at_alpha(chosen.case.runs), chosen.methods)):
             plot(figure, figure.title)
     if not drawn:
-        st.info("The false anomaly rate can be observed only on test samples that are known to be normal.")
+        st.info("A curve over alpha needs test samples that are known to be normal, and that are no rows of a log.")
     plot(figures.histogram_figure(_one_of(chosen.runs, "P-values of")), "histograms")
 
 

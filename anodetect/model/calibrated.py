@@ -11,19 +11,25 @@ import pandas as pd
 import torch
 
 from anodetect.conformal.calibration import Calibration, require_one_each
+from anodetect.conformal.following import Raised
 from anodetect.conformal.labels import as_labels
+from anodetect.conformal.monitor import Monitor
 from anodetect.conformal.prediction import Prediction, of_rows, predicted
 from anodetect.conformal.scorer import CalibratedScorer, Scored, warn_if_idle
 from anodetect.conformal.sizes import Guarantee
 from anodetect.data.inputs import annotation, label_if_present, source_to_score
+from anodetect.data.logs.log import Log, require_provable
 from anodetect.data.source import Samples, Source
 from anodetect.data.tables.survey import Choices
 from anodetect.data.tables.table import Table
 from anodetect.errors import AnodetectError
 from anodetect.model import checkpoint, upkeep
+from anodetect.model.logs import LogMonitor, over_time
 from anodetect.model.reasons import reasons_in_words
 from anodetect.model.scorer import Assessment, Scorer
 from anodetect.model.suspects import Suspects
+
+STRETCHES = 50
 
 
 @dataclass(eq=False, repr=False)
@@ -54,6 +60,10 @@ class Model(CalibratedScorer):
         return self
 
     @property
+    def is_of_log(self) -> bool:
+        return self.scorer.form.kind == "log"
+
+    @property
     def suspects(self) -> pd.DataFrame:
         """The normal samples that look anomalous among the others. `exclude` has what leaves each out."""
         return self.found.rows
@@ -71,6 +81,8 @@ class Model(CalibratedScorer):
 
     def under(self, guarantee: Guarantee) -> "Model":
         """This model as it keeps another guarantee, which may take another calibration."""
+        if self.is_of_log:
+            require_provable(guarantee)
         if guarantee.needs_split and (split := self.split_model()) is not None:
             if (n := min(split.calibration.sizes.values())) < guarantee.samples_needed:
                 raise AnodetectError(
@@ -100,6 +112,10 @@ class Model(CalibratedScorer):
             self._stratify(source, None)
         return source
 
+    def stratified(self, x: Any, strata: Any) -> Source:
+        """As `open`, with these strata if any are given."""
+        return self._stratify(self.open(x, with_strata=False), strata)
+
     def _stratify(self, source: Source, strata: Any) -> Source:
         if strata is not None and self.scorer.classifier is not None:
             raise AnodetectError("This model predicts each sample's stratum itself: leave strata= out.")
@@ -122,6 +138,8 @@ class Model(CalibratedScorer):
     def groups_in(self, samples: Samples) -> np.ndarray | None:
         """Which new samples are of one object: by the model's `group`, else by copies if its own data had groups."""
         source = samples.source
+        if isinstance(source, Log):  # for intervals, in which rows that follow each other must not count one by one
+            return source.course.place[samples.indices].argsort().argsort() // max(30, len(samples) // STRETCHES)
         if source.groups is None and self.calibration.groups is None:
             return None
         if source.groups is None and (named := self._named_groups(source)) is not None:
@@ -134,7 +152,7 @@ class Model(CalibratedScorer):
         return self.scorer.assess(self.samples(self.open(x, with_strata=False))).scores
 
     def _scored(self, x: Any, strata: Any) -> Scored:
-        assessment = self.scorer.assess(self.samples(self._stratify(self.open(x, with_strata=False), strata)))
+        assessment = self.scorer.assess(self.samples(self.stratified(x, strata)))
         return Scored(assessment.scores, assessment.strata)
 
     def groups_of(self, x: Any, groups: Any = None) -> np.ndarray | None:
@@ -142,19 +160,43 @@ class Model(CalibratedScorer):
             return as_labels(groups, "groups")
         return self.groups_in(self.samples(self.open(x, with_strata=False)))
 
-    def judge(self, samples: Samples, assessment: Assessment, guarantee: Guarantee) -> Prediction:
-        """From the scorer's outputs to all that is said of the samples, but for a table's reasons."""
+    def judge(
+        self, samples: Samples, assessment: Assessment, guarantee: Guarantee, raised: Raised | None = None
+    ) -> Prediction:
+        """From the scorer's outputs to all that is said of the samples, but for a table's reasons.
+
+        A log's threshold goes on from where it is `raised`.
+        """
         source, errors = samples.source, np.full(len(samples), None)
         for row in np.flatnonzero(np.isnan(assessment.scores)):
             errors[row] = source.errors[samples.indices[row]]
         ids, strata = source.names_of(samples.indices)["id"], assessment.strata
-        return predicted(self.calibration, guarantee, assessment.scores, strata, errors, ids, assessment.heat)
+        prediction = predicted(self.calibration, guarantee, assessment.scores, strata, errors, ids, assessment.heat)
+        if isinstance(source, Log):
+            return over_time(self, source, samples.indices, prediction, guarantee, {} if raised is None else raised)
+        return prediction
+
+    def _flagged(self, x: Any, strata: Any, guarantee: Guarantee) -> np.ndarray:
+        samples = self.samples(self.stratified(x, strata))
+        return self.judge(samples, self.scorer.assess(samples), guarantee).flagged
 
     def _predicted(self, x: Any, strata: Any, guarantee: Guarantee) -> Prediction:
-        samples = self.samples(source := self._stratify(self.open(x, with_strata=False), strata))
+        samples = self.samples(source := self.stratified(x, strata))
         prediction = self.judge(samples, self.scorer.attempt(samples), guarantee)
+        if self.is_of_log:
+            return prediction
         reasons = reasons_in_words(self, samples, prediction, guarantee) if isinstance(source, Table) else None
         return replace(prediction, reasons=reasons, group=of_rows(self._named_groups(source), samples.indices))
+
+    def batch_p_value(self, x: Any, *, groups: Any = None, strata: Any = None) -> float:
+        if self.is_of_log:
+            raise AnodetectError(
+                "The rows of a log depend on each other, so they make no batch. See predict(x).events."
+            )
+        return super().batch_p_value(x, groups=groups, strata=strata)
+
+    def monitor(self, path: str | os.PathLike[str] | None = None) -> Monitor:
+        return LogMonitor(self, path) if self.is_of_log else super().monitor(path)
 
     # Upkeep.
 

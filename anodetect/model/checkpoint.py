@@ -9,7 +9,7 @@ from anodetect.errors import AnodetectError
 from anodetect.files import atomic, is_intact
 
 FORMAT = "anodetect"
-VERSION = 3
+VERSION = 4
 """Each version added state. What an older file lacks is filled in as it is loaded."""
 
 

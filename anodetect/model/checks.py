@@ -5,12 +5,11 @@ from typing import Any
 
 from anodetect.config.compose import flattened, shipped
 from anodetect.config.keys import DEVICE_KEYS, PASSED_TO_MEMBERS
-from anodetect.config.resolve import KINDS, Auto, auto_key, detector_spec, in_words, members_of
+from anodetect.config.resolve import KINDS, TABULAR, Auto, auto_key, detector_spec, in_words, kinds_of, members_of
 from anodetect.console import log
 from anodetect.errors import AnodetectError
 
 OF_TRAINER, LENGTHS = ("trainer.", "callbacks."), ("model.steps", "model.epochs")
-IMAGES = ["grey", "colour", "photo"]
 
 
 def changed_keys(config: dict[str, Any]) -> set[str]:
@@ -50,7 +49,7 @@ def _idle_for(config: dict[str, Any], kind: str, changed: set[str]) -> dict[str,
     idle |= _overruled(config, spec, changed)
     if not any(member["features"].get("blocks") for member in members_of(spec)):
         idle["features.blocks"] = "it is for patch_knn"
-    if kind == "table":
+    if kind in TABULAR:
         idle["features.size"] = "it is for images"
     elif shipped("model", model["name"]):
         idle["model.scaling"] = "it is for tables"
@@ -63,11 +62,11 @@ def _idle_for(config: dict[str, Any], kind: str, changed: set[str]) -> dict[str,
 def idle_keys(config: dict[str, Any], kinds: list[str] | None = None) -> dict[str, str | None]:
     """For each changed key, why it has no effect, or None if it has. What cannot work at all is refused.
 
-    A folder's kind is not known before it is read, so a key counts as acting if it does for any kind of image.
+    The kind of the user's data is not known before it is read, so a key counts as acting if it does for any.
     """
     changed, data = changed_keys(config), config["data"]
     found, errors = [], []
-    for kind in kinds or ([data["kind"]] if data["kind"] else IMAGES):
+    for kind in kinds or kinds_of(data):
         try:
             found.append(_idle_for(config, kind, changed))
         except AnodetectError as error:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from anodetect.config.resolve import in_words
 from anodetect.conformal import intervals, metrics
 from anodetect.conformal.drift import Drift
+from anodetect.conformal.following import log_metrics
 from anodetect.conformal.prediction import Prediction, of_rows
 from anodetect.conformal.rates import alarm_metrics
 from anodetect.conformal.sizes import Guarantee, chance_range
@@ -104,8 +105,17 @@ class Evaluator:
             "development": samples.source.is_development,
             "detector": in_words(self.model.scorer.detector.spec),
         }
+        if prediction.course is not None and len(scored):
+            numbers |= self._about_the_log(prediction)
+            if plain_table is not None:
+                numbers |= {f"plain_{name}": value for name, value in self._about_the_log(plain).items()}
         kept = torch.cat(self.thumbnails) if self.thumbnails else None
         return Evaluation(numbers, table, prediction, groups, self.samples.indices, kept, plain_table, self.guarantee)
+
+    def _about_the_log(self, prediction: Any) -> dict[str, Any]:
+        is_anomaly = self.samples.source.is_anomaly[self.samples.indices]
+        decisions = prediction.score, prediction.flagged, prediction.shifted
+        return log_metrics(prediction.course, *decisions, is_anomaly, self.guarantee.alpha) | {"batch_p_value": None}
 
     def _about_the_guarantee(
         self, samples: Samples, scores: np.ndarray, strata: np.ndarray | None, groups: np.ndarray | None
@@ -136,6 +146,9 @@ class Evaluator:
             "flagged": pd.Series(prediction.flagged[scored], index=scored, dtype="Int8"),
             "error": prediction.error,
         }
+        if prediction.shifted is not None:
+            columns["shifted"] = pd.Series(prediction.shifted[scored], index=scored, dtype="Int8")
+            columns |= prediction.to_frame().filter(["time", "machine", "reasons"]).to_dict("series")
         if prediction.stratum is not None:
             columns["stratum"] = prediction.stratum
         if groups is not None and (is_anomaly == 1).any() and len(set(groups)) < len(groups):

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from anodetect.config.compose import add_config_dir, configured
+from anodetect.config.keys import TABLE_KEYS
 from anodetect.data.datamodule import DataModule
 from anodetect.data.inputs import kind_in
 from anodetect.detectors.own import require_score
@@ -43,6 +44,7 @@ def fit(
     missing: list[Any] | None = None,
     sheet: str | None = None,
     id: str | None = None,
+    time: str | list[str] | None = None,
     features: str | None = None,
     overrides: dict[str, Any] | None = None,
     config_dir: str | os.PathLike[str] | None = None,
@@ -57,12 +59,12 @@ def fit(
         model: A name, a detector such as `VAE(latent=8)`, or any LightningModule with `score(x)`.
         alpha, confidence, fdr: What `flag` keeps by default. The calibration split grows to what they need.
         threshold: A score above the calibrated one, below which nothing is flagged.
-        groups: Which samples are of one object: a value for each, a column, or a file-name pattern.
+        groups: Which samples are of one object or machine: a value for each, a column, or a file-name pattern.
         strata: What to calibrate separately by: a value for each sample, a column, or "subfolder".
         predict_strata: Learn to predict the strata, which then need not be known at scoring time.
         columns: The columns of a table to use, in place of all but ids and timestamps.
         exclude: Columns, files or samples to leave out, as in `model.suspects["exclude"]`.
-        missing, sheet, id: For a table, as the `data.` keys of these names.
+        missing, sheet, id, time: For a table, as the `data.` keys of these names.
         overrides: Any other config keys, such as `{"model.k": 5}` with `model="knn"`, or `{"trainer.max_epochs": 3}`.
         config_dir: A folder of further configs, as for `--config-dir`. It stays known to later calls.
     """
@@ -70,7 +72,7 @@ def fit(
     keys = {"seed": seed, "alpha": alpha, "confidence": confidence, "fdr": fdr, "threshold": threshold} | (
         overrides or {}
     )
-    of_table: dict[str, Any] = {"columns": columns, "exclude": exclude, "missing": missing, "sheet": sheet, "id": id}
+    of_table: dict[str, Any] = dict(zip(TABLE_KEYS, (columns, exclude, missing, sheet, id, time), strict=True))
     of_table = {key: keys.pop(f"data.{key}", value) for key, value in of_table.items()}
     module, name = (None, model) if isinstance(model, str | None) else (model, "own")
     if module is not None:

@@ -15,7 +15,7 @@ import torch
 from anodetect.conformal.calibration import Calibration
 from anodetect.conformal.scorer import load_calibration
 from anodetect.conformal.sizes import Guarantee
-from anodetect.data.stored import form_from
+from anodetect.data.stored import form_from, stored_form
 from anodetect.detectors.detector import take_shapes
 from anodetect.detectors.factory import build, class_at
 from anodetect.detectors.own import Own
@@ -39,7 +39,7 @@ def content_of(model: Model) -> dict[str, Any]:
             "committee": len(scorer.committee),
             "updates": len(scorer.updates),
         },
-        "form": asdict(scorer.form),
+        "form": stored_form(scorer.form),
         "state": scorer.state_dict(),
         "calibration": model.calibration.stored() | {"scores": torch.from_numpy(model.calibration.scores)},
         "guarantee": asdict(model.guarantee),

@@ -88,7 +88,7 @@ def _among_rows(samples: Samples, table: Table) -> Suspects:
 
     Distances to neighbours would not do: in clean data too, the outermost rows are many times as far as the others.
     """
-    x, form, some = table.batch(samples.indices).cpu(), table.form, torch.randperm(len(samples))[:MOST_TO_LEARN]
+    x, form, some = table.cells_of(samples.indices), table.form, torch.randperm(len(samples))[:MOST_TO_LEARN]
     if not (columns := _varying_columns(x[some], form)):
         return Suspects()
     features, scaler = form.starts[columns], Scaler("tempered").fit(x[some])

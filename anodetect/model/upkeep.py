@@ -14,6 +14,7 @@ from anodetect.conformal.scorer import warn_if_idle
 from anodetect.conformal.sizes import Guarantee
 from anodetect.console import log
 from anodetect.data.inputs import annotation
+from anodetect.data.logs.log import Log
 from anodetect.data.source import Samples, Source
 from anodetect.detectors.patch_knn import PatchKNN
 from anodetect.devices import exactly, seeded
@@ -82,11 +83,19 @@ def recalibrated(
     model: "Model", samples: Samples, guarantee: Guarantee, data: dict[str, Any]
 ) -> tuple["Model", Samples]:
     """The new model, and the samples that calibrate it. `data` has the given `group`, `exclude` and `path`."""
-    keys = _with_groups(model, samples.source, data.get("group"))
-    samples.source.require_readable(samples.indices)
+    source, scorer, keys = samples.source, copy.deepcopy(model.scorer), model.keys
+    if isinstance(source, Log) and data.get("group") is not None:
+        raise AnodetectError("A log keeps the machines' column of its training. Leave the groups out.")
+    if not isinstance(source, Log):
+        keys = _with_groups(model, source, data.get("group"))
+    source.require_readable(samples.indices)
     samples = _unseen(model, samples)
-    samples.groups = samples.source.groups_of(samples.indices)
-    assessed = model.scorer.assess(samples, "Calibrating", with_plain=True)
+    samples.groups = source.groups_of(samples.indices)
+    if isinstance(source, Log):
+        source.restart(scorer.form, samples.indices)
+        for part in (part for part in scorer.modules() if hasattr(part, "form")):
+            vars(part)["form"] = source.form
+    assessed = scorer.assess(samples, "Calibrating", with_plain=True)
     if model.calibration.strata is not None and assessed.strata is None:
         raise AnodetectError(f"This model is calibrated per stratum ({listed(model.calibration.sizes)}): give strata=.")
     calibration = replace(
@@ -104,7 +113,8 @@ def recalibrated(
                 f"{samples.source.name} has {n} fresh normal {unit}{where}, but {guarantee} needs "
                 f"{guarantee.samples_needed}. Add some, or raise alpha. To stop single false alarms, use update."
             )
-    _warn_if_too_low(model, assessed.scores)
+    if not model.is_of_log:
+        _warn_if_too_low(model, assessed.scores)
     with seeded(calibration.seed, samples.device), exactly(samples.device):
         suspects = find_suspects(model.scorer, samples, assessed.scores, assessed.heat)
     before, after = (own.thresholds(Guarantee(guarantee.alpha)).get("") for own in (model.calibration, calibration))
@@ -116,7 +126,7 @@ def recalibrated(
     warn_if_idle(guarantee, calibration)
     if len(suspects.rows):
         log.warning(in_words(suspects, samples, calibration, guarantee, data))
-    new = replace(model, scorer=copy.deepcopy(model.scorer), calibration=calibration, guarantee=guarantee, keys=keys)
+    new = replace(model, scorer=scorer, calibration=calibration, guarantee=guarantee, keys=keys)
     return replace(new, plain_scores=assessed.plain, found=suspects, split=None), samples
 
 
@@ -152,6 +162,11 @@ def _updated(model: "Model", samples: Samples) -> "Model":
 
 
 def updated(model: "Model", samples: Samples) -> "Model":
+    if model.is_of_log:
+        raise AnodetectError(
+            "A log's rows cannot be learned one by one. After a change that is to stay, recalibrate on rows since "
+            "then. For anything else, train again on the old and the new rows."
+        )
     samples.source.require_readable(samples.indices)
     new = _updated(model, samples)
     if (split := model.split_model()) is not None:

@@ -16,6 +16,13 @@ NORMAL, ANOMALY, UNLABELLED = "#0072B2", "#D55E00", "#777777"
 INK, GRID, BAND = "#222222", "#E6E6E6", "#D6D6D6"
 SHADED: dict[str, Any] = {"fill": "toself", "fillcolor": BAND, "line": {"width": 0}}
 DOTTED = {"color": INK, "width": 1, "dash": "dot"}
+AXIS = {"gridcolor": GRID, "linecolor": INK, "showline": True, "zeroline": False, "automargin": True, "tickangle": 0}
+LAYOUT = {
+    "template": {},
+    "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
+    "paper_bgcolor": "white",
+    "plot_bgcolor": "white",
+}
 MOST_ACROSS = 4
 CONFIG = {
     "responsive": True,
@@ -67,14 +74,6 @@ def panels(
     rows = ceil(len(traces) / MOST_ACROSS)
     across, height = ceil(len(traces) / rows), max(height, 300) if len(traces) <= 2 else height
     data, titles, axes, in_legend = [], [], {}, set()
-    style = {
-        "gridcolor": GRID,
-        "linecolor": INK,
-        "showline": True,
-        "zeroline": False,
-        "automargin": True,
-        "tickangle": 0,
-    }
     for i, (name, own) in enumerate(traces):
         n = str(i + 1) if i else ""
         for trace in own:
@@ -83,22 +82,23 @@ def panels(
             data.append(trace | {"xaxis": f"x{n}", "yaxis": f"y{n}", "showlegend": is_new})
         for letter, axis, is_outer in (("x", x, i + across >= len(traces)), ("y", y, i % across == 0)):
             text = {"text": axis["title"] if is_outer else "", "standoff": 6, "font": {"size": 12}}
-            axes[f"{letter}axis{n}"] = style | axis | {"title": text}
+            axes[f"{letter}axis{n}"] = AXIS | axis | {"title": text}
         place = {"xref": f"x{n} domain", "yref": f"y{n} domain", "x": 0.5, "y": 1, "yanchor": "bottom"}
         titles.append(place | {"text": label(name, 22 if across > 2 else 40), "showarrow": False})
     in_legend.discard(None)
-    layout = axes | {
-        "template": {},
+    layout = {
         "grid": {"rows": rows, "columns": across, "pattern": "independent", "xgap": 0.24, "ygap": 88 / (height + 60)},
         "annotations": titles,
         "height": max(
             rows * (height + 60) + 10, 80 + sum(8 + 16 * len(label(str(n), lines=5).split("<br>")) for n in in_legend)
         ),
         "margin": {"l": 60, "r": 24, "t": 40, "b": 50},
-        "font": {"family": "system-ui, sans-serif", "size": 12, "color": INK},
         "showlegend": bool(in_legend),
         "legend": {"tracegroupgap": 2, "itemsizing": "constant" if data[0].get("mode") == "markers" else "trace"},
-        "paper_bgcolor": "white",
-        "plot_bgcolor": "white",
     }
-    return Figure(title, caption, {"data": data, "layout": layout}, across * (height + 50) + 70 + 150 * bool(in_legend))
+    return Figure(
+        title,
+        caption,
+        {"data": data, "layout": LAYOUT | axes | layout},
+        across * (height + 50) + 70 + 150 * bool(in_legend),
+    )

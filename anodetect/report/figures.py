@@ -46,7 +46,8 @@ def _chance_band(confidence: float | None, sizes: tuple[tuple[int, ...], ...]) -
 
 def guarantee_figures(block: Block, methods: list[str]) -> list[Figure]:
     """Over all alpha, and close up at the small ones, where the band would be too thin to see."""
-    found, differ, cases = [], False, _cases(block, "false_anomaly_rate")
+    independent = Block([run for run in block.runs if not run.is_of_log])  # on a log, the bound needs no chance
+    found, differ, cases = [], False, _cases(independent, "false_anomaly_rate")
     for title, runs in cases:
         traces = [DIAGONAL, *(_curve(run, methods, ALPHAS, run.false_anomaly_rates(ALPHAS)) for run in runs)]
         if kinds := {(run.guarantee.confidence, tuple(map(tuple, run.sizes.values()))) for run in runs}:

@@ -16,6 +16,7 @@ from anodetect.report.charts import Figure
 from anodetect.report.comparison import comparison_tables
 from anodetect.report.formats import as_frame, as_latex
 from anodetect.report.gallery import Gallery, flagged_ids, galleries, suspect_cards
+from anodetect.report.logs import SENSORS_AT_FIRST, LogView
 from anodetect.report.markup import templates
 from anodetect.report.scores import scores_figure
 from anodetect.report.tables import Table, auroc_table, guarantee_table, rejection_table, strata_table
@@ -27,6 +28,7 @@ MARK = '<meta name="generator" content="anodetect">'
 MOST_RUNS, MOST_MAPS = 200, 4
 """Runs with curves and samples, and latent spaces at the top of a section."""
 CARDS_IN_SWEEP, CARDS_ALONE, MOST_LISTED = 8, 24, 2000
+CLOSE_UPS = 8
 
 
 @dataclass(eq=False)
@@ -42,6 +44,20 @@ class View:
     of_study: list[Figure]
     flagged: list[str]
     suspects: list[dict[str, Any]]
+    events: list[dict[str, Any]]
+    over_time: list[Figure]
+    close_ups: list[Figure]
+
+
+def _of_log(run: Run, alone: bool) -> tuple[list[dict[str, Any]], list[Figure], list[Figure]]:
+    """A sweep's page has less of each run."""
+    if not run.is_of_log:
+        return [], [], []
+    view = LogView(run.log_rows, run.timeline)
+    sensors, machines = run.timeline.sensors[: SENSORS_AT_FIRST if alone else 2], list(view.machines)
+    overviews = [view.overview(machine, sensors) for machine in machines[: None if alone else 1]]
+    close_ups = [view.close_up(title) for title in list(view.close_ups)[: CLOSE_UPS * alone]]
+    return view.listed[: None if alone else CARDS_IN_SWEEP], overviews, close_ups
 
 
 def _view(run: Run, alone: bool) -> View:
@@ -55,14 +71,15 @@ def _view(run: Run, alone: bool) -> View:
     url = f"data:image/png;base64,{base64.b64encode(plane.read_bytes()).decode()}" if plane.is_file() else None
     view = View(
         run,
-        galleries(run, CARDS_ALONE if alone else CARDS_IN_SWEEP),
+        [] if run.is_of_log else galleries(run, CARDS_ALONE if alone else CARDS_IN_SWEEP),
         drawn,
         figures.latent_figure(run),
         url,
         [table for table in (strata_table(run), study and study.table) if table],
         study.figures if study else [],
-        flagged_ids(run, MOST_LISTED) if alone else [],
+        flagged_ids(run, MOST_LISTED) if alone and not run.is_of_log else [],
         suspect_cards(run)[: None if alone else CARDS_IN_SWEEP],
+        *_of_log(run, alone),
     )
     _ = run.columns  # so that a damaged file is named, like the others
     del run.samples  # the thumbnails of photos take megabytes a run

@@ -63,7 +63,11 @@ def headline(run: Run) -> str:
     if not run.metrics["n_test"]:
         return "There are no test samples, so nothing was scored."
     where = " These results are from the development split, not the test set." * run.is_development
-    return f"Flagged {run.metrics['n_flagged']} of {_scored(run)} at {run.guarantee}.{where}"
+    flagged = f"Flagged {run.metrics['n_flagged']} of {_scored(run)}"
+    if not run.is_of_log:
+        return f"{flagged} at {run.guarantee}.{where}"
+    events = f"{(n := run.metrics['n_events'])} event{'s' * (n != 1)}"
+    return f"{events}. {flagged} rows at {run.guarantee}, and {run.metrics['n_shifted']} are shifted.{where}"
 
 
 def against_chance(run: Run) -> str | None:
@@ -85,6 +89,20 @@ def _in_brief(metrics: dict[str, Any], prefix: str = "") -> str:
     )
 
 
+def _about_the_log(run: Run) -> dict[str, str]:
+    metrics = run.metrics
+    found = {"bound": f"On any log of this length, at most {metrics['most_flagged']} rows are flagged"}
+    if n := metrics["n_labelled_events"]:
+        found["labelled events"] = (
+            f"{round(n * metrics['events_found'])} of {n} have a flagged row. Flagging {100 * metrics['alpha']:g}% of "
+            f"the rows at random would find {n * metrics['events_found_at_random']:.1f}"
+        )
+    shares = {kind: metrics[f"{kind}_flagged_or_shifted"] for kind in ("anomalous", "normal")}
+    if known := [f"{share:.2%} of {kind} rows" for kind, share in shares.items() if share is not None]:
+        found["flagged or shifted"] = ", ".join(known)
+    return found
+
+
 def facts(run: Run) -> dict[str, str]:
     metrics, found = run.metrics, {}
     for key in ("auroc", "average_precision", "pixel_auroc", "detection_rate", "false_anomaly_rate"):
@@ -96,14 +114,17 @@ def facts(run: Run) -> dict[str, str]:
         found["AUROC"] += f" ({LEVEL:.0%} interval: " + "{:.4f} to {:.4f})".format(*metrics["auroc_interval"])
     if metrics.get("detection_interval"):
         found["detection rate"] += " ({:.2%} to {:.2%})".format(*metrics["detection_interval"])
-    if place := against_chance(run):
+    if run.is_of_log:
+        found |= _about_the_log(run)
+    elif place := against_chance(run):
         allowed = "{:.2%} to {:.2%}".format(*metrics["false_anomaly_range"])
         found["false anomaly rate"] += f", {place} the {allowed} that chance allows in 9 of 10 runs"
     if run.plain:
         found["paper's method"] = f"{_in_brief(run.plain.metrics)}. The other figures are of our improved score"
     if rest := _in_brief(metrics, "rest_"):
         found["rest of the test set"] = f"{rest}, without the third that data.development=true tunes on"
-    if metrics["n_test"] and metrics["alpha"] and metrics["false_anomaly_rate"] is metrics["detection_rate"] is None:
+    is_bounded = metrics["alpha"] and not run.is_of_log
+    if metrics["n_test"] and is_bounded and metrics["false_anomaly_rate"] is metrics["detection_rate"] is None:
         found["if all were normal"] = f"{metrics['alpha'] * _scored(run):.1f} or fewer would be flagged, on average"
     if (p := metrics["batch_p_value"]) is not None:
         verdict = "It holds anomalies" if p <= EVIDENT else "No evidence of anomalies"
@@ -134,6 +155,7 @@ def _thresholds(run: Run) -> dict[str, str]:
     if cuts := run.metrics.get("calibrated_thresholds"):
         shown = [f"{cut:.4g}" + (f" for {name}" if name else "") for name, cut in cuts.items()]
         found["calibrated threshold"] = ", ".join(shown[:8]) + ", ..." * (len(shown) > 8)
+        found["calibrated threshold"] += ", and higher for a while after each alarm" * run.is_of_log
     if (gap := run.metrics.get("gap")) and cuts:
         found["clear gap"] = f"No normal sample scores above {gap[0]:.4g}, and no known anomaly below {gap[1]:.4g}"
         found["clear gap"] += f". threshold={_between(*gap)} would cut there" * (run.guarantee.threshold is None)

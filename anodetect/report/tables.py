@@ -123,6 +123,8 @@ def auroc_table(block: Block) -> Table | None:
     if all(run.metrics.get("rest_auroc") is not None for run in block.runs):
         means["rest_auroc"] = Column("rest", SCORE)
     means |= {"false_anomaly_rate": Column("false anomalies", RATE), "detection_rate": Column("detected", RATE)}
+    if all(run.metrics.get("n_labelled_events") for run in block.runs):
+        means |= {"events_found": Column("events found", RATE), "events_found_at_random": Column("at random", RATE)}
 
     def cells_of(runs: list[Run]) -> list[Cell | None]:
         own = grouped(runs, lambda run: run.case)

@@ -24,6 +24,7 @@ FORMAT = 1
 ADVICE = "Nothing was changed; choose another out."
 RESULTS = (
     *("model.ckpt", "metrics.json", "scores.csv", "plain_scores.csv", "calibration.csv"),
+    *("events.csv", "log.npz"),
     *("samples.npz", "unusual.csv", "suspects.csv", "columns.csv", "heatmaps", "figure.png", "logs/metrics.csv"),
 )
 OF_SWEEPS = {
@@ -52,7 +53,15 @@ ABSENT_BEFORE_0_3 = {
     "ckpt_path": None,
     "objective": "auroc",
 }
-UNSET_BEFORE_0_3 = ("data.contamination", "data.exclude", "data.missing", "data.sheet", "data.id", "threshold")
+UNSET_BEFORE_0_3 = (
+    "data.contamination",
+    "data.exclude",
+    "data.missing",
+    "data.sheet",
+    "data.id",
+    "data.time",
+    "threshold",
+)
 
 
 @cache

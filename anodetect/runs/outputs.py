@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from anodetect.conformal.events import Events
 from anodetect.console import log, progress
 from anodetect.data.images.folder import ImageFiles
 from anodetect.data.images.pixels import thumbnails
@@ -17,6 +18,7 @@ from anodetect.files import atomic, write_csv
 from anodetect.model.calibrated import Model
 from anodetect.model.evaluation import Evaluation
 from anodetect.runs.pictures import heat_map
+from anodetect.runs.timeline import Timeline
 
 LARGEST_HEAT_MAP = 768
 
@@ -46,8 +48,13 @@ def write_columns(folder: Path, form: Form) -> None:
         write_csv(folder / "columns.csv", form.uses())
 
 
-def write_evaluation(folder: Path, evaluation: Evaluation, source: Source) -> None:
+def write_evaluation(folder: Path, model: Model, evaluation: Evaluation, source: Source) -> None:
     write_csv(folder / "scores.csv", evaluation.scores)
+    if (course := evaluation.prediction.course) is not None:
+        write_csv(folder / "events.csv", (events := Events.of(evaluation.scores, course)).table)
+        timeline = Timeline.of(evaluation.scores, course, events, source, evaluation.indices, model.calibration)
+        with atomic(folder / "log.npz") as temporary:
+            np.savez(temporary, allow_pickle=False, **timeline.arrays())
     if evaluation.plain_scores is not None:
         write_csv(folder / "plain_scores.csv", evaluation.plain_scores)
     if (prediction := evaluation.prediction).heat_map is None or prediction.mask is None:

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from anodetect.conformal.following import followed, log_metrics
 from anodetect.conformal.rates import alarm_metrics
 from anodetect.conformal.sizes import Guarantee, chance_range
 from anodetect.errors import AnodetectError
 from anodetect.files import read_csv
 from anodetect.runs.folder import RunFolder, is_evaluation
+from anodetect.runs.timeline import Timeline
 
 
 @contextmanager
@@ -77,6 +79,11 @@ class Run:
             return cls(folder.path, config, metrics)
 
     @property
+    def is_of_log(self) -> bool:
+        """And has test rows."""
+        return "n_events" in self.metrics
+
+    @property
     def checkpoint(self) -> Path:
         return Path(self.config["run"]) if self.is_evaluation else self.path
 
@@ -97,8 +104,21 @@ class Run:
     @cached_property
     def _rows(self) -> pd.DataFrame:
         with _reading(self.path / self.scores_file) as file:
-            texts = ["id", "class", "error", "stratum", "group", "development", "row", "name", "line"]
-            rows = by_count(read_csv(file, ["is_anomaly", "score", "p_value", "flagged"], texts))
+            texts = [
+                "id",
+                "class",
+                "error",
+                "stratum",
+                "group",
+                "development",
+                "row",
+                "name",
+                "line",
+                "time",
+                "machine",
+            ]
+            numbers = ["is_anomaly", "score", "p_value", "flagged"] + ["shifted"] * self.is_of_log
+            rows = by_count(read_csv(file, numbers, texts))
             if not {"id", "class", "error"} <= set(rows):
                 raise ValueError
             found = len(rows), rows["score"].isna().sum(), rows["flagged"].sum()
@@ -145,6 +165,17 @@ class Run:
             if not np.allclose(scores, samples["thumbnail_scores"], rtol=1e-3):
                 raise ValueError
         return samples
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        with _reading(self.path / "log.npz") as file, np.load(file) as arrays:
+            _ = self.samples  # which tells if the rows of scores.csv are no longer in their places
+            return Timeline.from_arrays(arrays)
+
+    @property
+    def log_rows(self) -> pd.DataFrame:
+        """All rows of a log's scores.csv, with this run's decisions."""
+        return self._rows.assign(flagged=self.scores["flagged"].astype(float))
 
     @cached_property
     def unusual(self) -> pd.DataFrame | None:
@@ -234,6 +265,14 @@ class Run:
         run.method, run.case = "model" if self.is_evaluation else self.method, numbered.get(self.case, "")
         return run
 
+    def _followed(self, guarantee: Guarantee, candidates: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        rows, timeline = self.scores, self.timeline
+        scores, course = rows["score"].to_numpy(), timeline.course.take(rows.index.to_numpy())
+        strata = rows["stratum"].to_numpy() if "stratum" in rows else None
+        flagged = followed(timeline.calibration, guarantee, scores, strata, candidates, course, {})
+        shifted, labels = rows["shifted"].to_numpy() == 1, rows["is_anomaly"].to_numpy()
+        return flagged, log_metrics(course, scores, flagged, shifted, labels, guarantee.alpha)
+
     def at(self, alpha: float) -> "Run":
         """The run as it would be with this alpha."""
         if not self.sizes:
@@ -241,6 +280,9 @@ class Run:
         guarantee, (index, names) = self.guarantee_at(alpha), self._strata
         flagged = self.scores["p_value"].to_numpy() <= np.array([self._cut(alpha, name) for name in names])[index]
         flagged &= guarantee.lets_flag((rows := self.scores)["score"].to_numpy())
+        of_log: dict[str, Any] = {}
+        if self.is_of_log:
+            flagged, of_log = self._followed(guarantee, flagged)
         changed = vars(guarantee) | alarm_metrics(
             flagged,
             rows["is_anomaly"].to_numpy(),
@@ -257,4 +299,5 @@ class Run:
         )
         run.metrics = self.metrics | changed | {"calibrated_thresholds": None}
         run.metrics["false_anomaly_range"] = chance_range(guarantee, self.sizes.values()) if is_known else None
+        run.metrics |= of_log
         return run

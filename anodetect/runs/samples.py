@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from anodetect.config.resolve import TABULAR
 from anodetect.conformal.prediction import of_rows
 from anodetect.conformal.sizes import Guarantee
 from anodetect.data.images.pixels import thumbnails, to_unit
@@ -37,7 +38,7 @@ def _pictures(scorer: Scorer, samples: Samples, evaluation: Evaluation, rows: np
 
 
 def _of_suspects(model: Model, held: Samples | None) -> dict[str, Any]:
-    if held is None or not len(model.suspects) or model.scorer.form.kind == "table":
+    if held is None or not len(model.suspects) or model.scorer.form.kind in TABULAR:
         return {}
     shown = Samples(held.source, model.found.indices[:KEPT])
     small = torch.cat([thumbnails(x) for x in shown.batches("Samples")])
@@ -110,9 +111,9 @@ def write_samples(
     arrays |= _of_suspects(model, held)
     if len(embedded):
         arrays |= _embeddings(scorer, samples, embedded, config["tsne"])
-    if len(rows) and scorer.form.kind != "table":
+    if len(rows) and scorer.form.kind not in TABULAR:
         arrays |= _pictures(scorer, samples, evaluation, rows)
-    elif len(rows):
+    elif len(rows) and not model.is_of_log:
         arrays |= _residuals(scorer, samples, rows, embedded)
         examined = _to_examine(scores, rows, all_flagged=is_evaluation(config) and config["report"])
         write_csv(folder / "unusual.csv", _unusual(model, samples, examined, evaluation.guarantee))

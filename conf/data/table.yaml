@@ -9,7 +9,8 @@ exclude: null  # columns, and rows such as row:17, to leave out
 missing: null  # codes and words for no value, such as [-999,ERR]; by default, codes are found
 sheet: null  # of a spreadsheet with several tables
 id: null  # a column that names the rows in results
-group: null  # a column that names the object of each row, or none; by default copied rows are found
+time: null  # a log's time column, [DATE,TIME], or row; none treats the rows as independent; by default it is found
+group: null  # a column that names the object or machine of each row, or none; by default copied rows are found
 stratum: null  # a column, or predicted:COLUMN
 development: false  # true tests on a third of the test split only, for tuning
 contamination: null  # the share of anomalies to mix into the training split

@@ -4,4 +4,5 @@ grey: {name: ensemble, members: [mixture, {name: knn, k: 3}]}
 colour: {name: mahalanobis, shrinkage: 1.0}
 photo: patch_knn
 table: blend
+log: surprise
 pixels: knn  # for images with features=raw

@@ -59,9 +59,12 @@ def _faults(column: Column, given: Cells, found: cells.Numbers, i: int) -> Itera
             yield row, f"{cell[:60]!r} in column {column.name!r} {cause}"
 
 
-def encode(grid: Grid, form: TableForm, is_new: bool) -> tuple[np.ndarray, dict[int, str]]:
-    """The features of all rows, and why a row has none. The grid has the form's columns."""
-    x, starts = np.zeros((grid.length, *form.shape), np.float32), form.starts
+def encode(grid: Grid, form: TableForm, is_new: bool, keeps_empty: bool = False) -> tuple[np.ndarray, dict[int, str]]:
+    """The features of all rows, and why a row has none. The grid has the form's columns.
+
+    An empty cell becomes the median, or with `keeps_empty` NaN.
+    """
+    x, starts = np.zeros((grid.length, form.starts[-1]), np.float32), form.starts
     errors = {row: f"{grid.where(row)} {fault}" for row, fault in grid.faults.items()}
     has_number, filled_in = np.zeros(grid.length, dtype=bool), []
     for batch in _alike(grid, form):
@@ -78,7 +81,9 @@ def encode(grid: Grid, form: TableForm, is_new: bool) -> tuple[np.ndarray, dict[
         empty = np.isnan(values)
         has_number |= ~empty.all(0)
         medians, scales = np.transpose([(column.median, column.scale) for column in columns])[:, :, None]
-        x[:, starts[batch]] = np.where(empty, 0, (values - medians) / scales).clip(-LARGEST, LARGEST).T
+        x[:, starts[batch]] = (
+            np.where(empty & (not keeps_empty), 0, (values - medians) / scales).clip(-LARGEST, LARGEST).T
+        )
         for i in np.flatnonzero((empty & ~found.wrong).any(1)).tolist():
             if columns[i].marks_empty:
                 x[:, starts[batch[i]] + 1] = empty[i]
@@ -88,7 +93,7 @@ def encode(grid: Grid, form: TableForm, is_new: bool) -> tuple[np.ndarray, dict[
         if column.type == "category":
             categories = cells.categories(grid.columns[column.name].spelled(), form.empty_words)
             x[:, starts[i] : starts[i + 1]] = column.codes[column.places.get_indexer(categories)]  # -1 is all others
-    if filled_in:
+    if filled_in and not keeps_empty:
         log.warning(f"Empty cells in {listed(filled_in)}, where training had none, are taken as typical.")
     if is_new and not all(column.marks_empty for column in form.columns if column.type != "category"):
         for row in np.flatnonzero(~has_number).tolist():  # it would be filled in as the most typical row of all

@@ -146,17 +146,17 @@ class TableForm:
         return (int(self.starts[-1]),)
 
     @cached_property
-    def _medians_and_scales(self) -> np.ndarray:
-        both = np.stack([np.zeros(self.shape), np.ones(self.shape)])
+    def medians_and_scales(self) -> np.ndarray:
+        both = np.stack([np.zeros(self.starts[-1]), np.ones(self.starts[-1])])
         both[:, self.starts[:-1]] = np.transpose([(column.median, column.scale) for column in self.columns])
         return both
 
     def as_given(self, x: Tensor) -> Tensor:
-        medians, scales = x.new_tensor(self._medians_and_scales)
+        medians, scales = x.new_tensor(self.medians_and_scales)
         return x * scales + medians
 
     def from_given(self, x: Tensor) -> Tensor:
-        medians, scales = x.new_tensor(self._medians_and_scales)
+        medians, scales = x.new_tensor(self.medians_and_scales)
         return ((x - medians) / scales).float()
 
     def without_profiles(self) -> "TableForm":

@@ -41,6 +41,10 @@ def named_as_id(name: str) -> bool:
     return words[-1] in ("id", "uid", "uuid") or (len(words) == 1 and words[0] in ID_WORDS)
 
 
+def is_part_of_a_date(name: str) -> bool:
+    return set(_words(name)) <= TIME_WORDS - {"t"} | {"hour", "minute", "weekday", "weekend", "dow", "year", "of", "is"}
+
+
 def is_monotone(values: np.ndarray) -> bool:
     steps = np.diff(values[~np.isnan(values)])
     return bool(steps.any() and ((steps >= 0).all() or (steps <= 0).all()))
@@ -75,7 +79,7 @@ def is_timestamp(name: str, values: np.ndarray) -> bool:
     return is_only_time and is_monotone(values) and _are_spread_evenly(values)
 
 
-def why_not_numbers(name: str, values: np.ndarray, in_time_order: bool) -> str | None:
+def why_not_numbers(name: str, values: np.ndarray, in_time_order: bool, is_log: bool) -> str | None:
     """Why a column of numbers is no measurement, if it is not."""
     if is_timestamp(name, values):
         return TIMESTAMP
@@ -87,6 +91,9 @@ def why_not_numbers(name: str, values: np.ndarray, in_time_order: bool) -> str |
         return ID
     if len(distinct) < 8:
         return None
+    if is_log:  # where a sensor may well rise all the time, though not in equal whole steps
+        steps = np.diff(values)
+        return "a counter" if whole and (step := np.median(steps)) and (steps == step).mean() > 0.95 else None
     # Measurements on a scale this dense would repeat: about n^2 / (2 steps) pairs of them would be equal.
     step = 1 if whole else gaps.min()
     on_a_scale = whole or np.isclose(gaps, step, rtol=1e-3, atol=0).mean() > 0.4

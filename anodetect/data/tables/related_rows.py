@@ -90,7 +90,8 @@ def warn_if_short(n: int, lag: int) -> None:
     if lag * FEWEST_STRETCHES > n:
         log.warning(
             f"Rows stay alike for about {lag} rows, so these {n} show only about {n // lag} independent states, and "
-            f"the rate may be higher than stated. About {lag * FEWEST_STRETCHES} rows would be enough."
+            f"the rate may be higher than stated. About {lag * FEWEST_STRETCHES} rows would be enough. "
+            "As a sensor log it keeps the rate at any length: give it a time column, or set data.time=row."
         )
 
 

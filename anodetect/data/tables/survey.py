@@ -27,11 +27,12 @@ class Choices:
     missing: list[Any] | None = None
     sheet: Any = None
     id: Any = None
+    time: list[Any] | None = None
 
     @classmethod
     def of(cls, keys: dict[str, Any]) -> "Choices":
         """One value will do for a list."""
-        lists = {key: keys.get(key) for key in ("columns", "exclude", "missing")}
+        lists = {key: keys.get(key) for key in ("columns", "exclude", "missing", "time")}
         lists = {key: list(np.ravel(np.array(own, dtype=object))) for key, own in lists.items() if own is not None}
         return cls(**lists, sheet=keys.get("sheet"), id=keys.get("id"))
 
@@ -68,6 +69,7 @@ class Survey:
     given: dict[str, Cells]
     separator: str
     choices: Choices
+    is_log: bool = False
     left_out: dict[str, str] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -107,6 +109,8 @@ class Survey:
     @cached_property
     def in_time_order(self) -> bool:
         """Whether a timestamp shows that the rows come as they happened."""
+        if self.is_log:
+            return True
         for column in self.given.values():
             if cells.is_time(column):
                 some = np.arange(0, len(column), 1 + len(column) // SAMPLED)
@@ -119,7 +123,7 @@ class Survey:
         for name, values in self.numbers.items():
             if np.isnan(values).all():
                 self.left_out[name] = "empty"
-            elif why := identifiers.why_not_numbers(name, values, self.in_time_order):
+            elif why := identifiers.why_not_numbers(name, values, self.in_time_order, self.is_log):
                 self.left_out[name] = why
         for name, values in self.categories.items():
             if why := identifiers.why_not_categories(name, values, self.in_time_order):
@@ -132,7 +136,7 @@ class Survey:
         is_coded = self.coded.get(name, np.zeros(len(values), dtype=bool))
         codes = " and ".join(f"{code:.10g}" for code in self.codes.get(name, []))
         present, empty = values[~np.isnan(values)], (np.isnan(values) & ~is_coded).sum()
-        is_sorted = identifiers.is_monotone(present) and len(np.unique(present)) > FEW_NUMBERS
+        is_sorted = not self.is_log and identifiers.is_monotone(present) and len(np.unique(present)) > FEW_NUMBERS
         notes = {
             f"in {spelling.unit}": spelling.unit,
             "in percent": spelling.percent,

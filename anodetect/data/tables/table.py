@@ -14,7 +14,7 @@ from anodetect.data.source import ROW, Source
 from anodetect.data.tables import cells, identifiers, related_rows
 from anodetect.data.tables.encoding import encode
 from anodetect.data.tables.form import TableForm, are_positions
-from anodetect.data.tables.grid import Grid, require_width
+from anodetect.data.tables.grid import Cells, Grid, require_width
 from anodetect.data.tables.survey import Choices, Survey
 from anodetect.errors import AnodetectError, choices, listed
 
@@ -26,6 +26,7 @@ class Table(Source):
     """Its `ids` count the rows from 0."""
 
     form: TableForm
+    kind = "table"
 
     def __init__(self, name: str, grid: Grid, chosen: Choices | None = None) -> None:
         super().__init__(name, np.arange(grid.length))
@@ -33,12 +34,12 @@ class Table(Source):
             raise AnodetectError(f"{name} has no rows or no columns.")
         self.grid, self.choices, self.is_training = grid, chosen or Choices(), False
         columns = [name for name in self.choices.exclude or [] if not str(name).startswith(ROW)]
-        self.reserved = {self._known(name, "data.exclude"): "data.exclude" for name in columns}
+        self.reserved = {self.known(name, "data.exclude"): "data.exclude" for name in columns}
         """The columns that are no features, each with the key that says so."""
-        self.id = None if self.choices.id is None else self._known(self.choices.id, "data.id")
+        self.id = None if self.choices.id is None else self.known(self.choices.id, "data.id")
         self.reserved |= {} if self.id is None else {self.id: "data.id"}
 
-    def _known(self, name: Any, key: str) -> str:
+    def known(self, name: Any, key: str) -> str:
         if (found := self.grid.find(name)) is None:
             raise AnodetectError(
                 f"{self.name} has no column {str(name)!r} for {key}. {choices(name, self.grid.columns)}"
@@ -47,7 +48,7 @@ class Table(Source):
 
     def labels(self, name: Any, key: str, feature: bool = False) -> np.ndarray:
         """A column of labels, groups or strata. It stays a `feature` only if asked."""
-        values = self.grid.columns[name := self._known(name, key)].spelled()
+        values = self.grid.columns[name := self.known(name, key)].spelled()
         for row in np.flatnonzero(values == "").tolist():
             if row not in self.errors:
                 raise AnodetectError(
@@ -81,14 +82,19 @@ class Table(Source):
 
     # Training.
 
-    def _survey(self, indices: np.ndarray) -> Survey:
+    def features(self) -> dict[str, Cells]:
+        """The columns that may be features."""
         names = [name for name in self.grid.columns if name not in self.reserved]
         if self.choices.columns is not None:
-            names = [self._known(name, "data.columns") for name in self.choices.columns]
+            names = [self.known(name, "data.columns") for name in self.choices.columns]
         for name in self.reserved.keys() & set(names):
             raise AnodetectError(f"{name!r} is in {self.reserved[name]}, so it cannot be in data.columns.")
+        return {name: self.grid.columns[name] for name in names}
+
+    def survey(self, indices: np.ndarray, is_log: bool | None = None) -> Survey:
+        given = {name: column[indices] for name, column in self.features().items()}
         try:
-            return Survey({name: self.grid.columns[name][indices] for name in names}, self.grid.separator, self.choices)
+            return Survey(given, self.grid.separator, self.choices, self.kind == "log" if is_log is None else is_log)
         except AnodetectError as error:
             raise AnodetectError(f"{self.name}: {error}") from None
 
@@ -103,11 +109,11 @@ class Table(Source):
         return None
 
     def loses_by_crossing(self, indices: np.ndarray) -> bool:
-        survey = self._survey(indices)
+        survey = self.survey(indices)
         return bool(survey.categories) and any(column.has_profiles for column in survey.columns())
 
     def learn_form(self, indices: np.ndarray, to_cross: bool = False) -> TableForm:
-        self.is_training, survey, header = True, self._survey(indices), list(self.grid.columns)
+        self.is_training, survey, header = True, self.survey(indices), list(self.grid.columns)
         unused = {name: self.reserved.get(name, "not in data.columns") for name in header if name not in survey.given}
         form = TableForm(
             survey.columns(),
@@ -120,6 +126,7 @@ class Table(Source):
             id_is_given=self.id is not None,
         )
         form = form.without_profiles() if to_cross else form
+        form = self._completed(form, indices) if form.columns else form
         log.info(_as_text(form.uses()))
         if not form.columns:
             raise AnodetectError(f"{self.name} has no column to learn from. Name some with data.columns=[a,b].")
@@ -129,6 +136,9 @@ class Table(Source):
                 f"In {listed(survey.coded)}, {' and '.join(f'{code:.10g}' for code in codes)} stood far from all other "
                 "values, and will mean no value. To decide yourself, list the codes in data.missing."
             )
+        return form
+
+    def _completed(self, form: TableForm, indices: np.ndarray) -> TableForm:
         require_width(form.shape[0])
         return form
 
@@ -144,7 +154,7 @@ class Table(Source):
 
     def infer_groups(self, indices: np.ndarray) -> np.ndarray | None:
         """Rows are related if they share an id, are copies, or lie in one stretch of a slow process."""
-        survey = self._survey(indices[:: 1 + len(indices) // SURVEYED])
+        survey = self.survey(indices[:: 1 + len(indices) // SURVEYED])
         named = [name for name in survey.left_out if identifiers.named_as_id(name)] + [self.id] * (self.id is not None)
         ids = [self.grid.columns[str(name)][indices].spelled() for name in named]
         links = related_rows.by_ids([pd.factorize(pd.Series(own).mask(own == ""))[0] for own in ids])
@@ -157,7 +167,8 @@ class Table(Source):
             if (copies := related_rows.copies(x := x.T)) is not None:
                 links.append(copies)
                 x = x[np.unique(copies, return_index=True)[1]]
-            if (lag := related_rows.memory(x, survey.in_time_order)) is not None:
+            lag = None if self.choices.time == ["none"] else related_rows.memory(x, survey.in_time_order)
+            if lag is not None:
                 self.in_time_order = True
                 links.append(related_rows.stretches(len(indices), lag))
                 related_rows.warn_if_short(len(x), lag)
@@ -192,6 +203,10 @@ class Table(Source):
 
     def batch(self, indices: np.ndarray) -> Tensor:
         return self.x[indices]
+
+    def cells_of(self, indices: np.ndarray) -> Tensor:
+        """The rows' own values, encoded."""
+        return self.batch(indices).cpu()
 
     def to(self, device: torch.device) -> None:
         self.x = self.x.to(device)

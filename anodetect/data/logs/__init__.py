@@ -1,0 +1,1 @@
+"""Sensor logs: tables whose rows depend on those before them."""

@@ -1,0 +1,144 @@
+"""How a process usually moves, and how each new row departs from that."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from anodetect.conformal.events import CAUSES, HIGH, JUMPED, LOW, MOST_CAUSES, NOISY, STUCK
+from anodetect.data.logs import levels, shifts, windows
+from anodetect.data.logs.cycles import usual_at
+from anodetect.data.logs.learning import Pass, Readings
+from anodetect.data.logs.past import Memory
+
+VIEWS = ("jump", "level", "activity")
+"""Each sensor has one feature of each, in about standard deviations of the training log."""
+VALUES_AT_ONCE, MOST_TO_LEARN, STRETCHES = 2**16, 2**22, 16
+STUCK_FEATURE, FEATURE_LIMIT, STUCK_BLAME = -8, 4, 10
+
+
+class Departures(NamedTuple):
+    features: np.ndarray
+    """(rows, views x sensors)."""
+    shifted: np.ndarray
+    causes: np.ndarray
+    """(rows, MOST_CAUSES), as `Course.causes`."""
+    is_fresh: np.ndarray
+
+
+def _own_share(alone: np.ndarray) -> np.ndarray:
+    """When one sensor departs, so does its relation to others. The blame is for the one that departs by itself."""
+    size = np.abs(alone)
+    return np.sqrt((size + 0.1) / (size.max(1, keepdims=True) + 0.1))
+
+
+def _causes(blames: dict[int, np.ndarray]) -> np.ndarray:
+    """The sensors with at least half of each row's largest blame, each with the kind of its own largest."""
+    strongest = np.maximum.reduce(list(blames.values()))
+    rows, enough = np.arange(len(strongest)), strongest.max(1) / 2
+    causes = np.empty((len(rows), MOST_CAUSES), np.int16)
+    for place in range(MOST_CAUSES):
+        sensor = strongest.argmax(1)
+        kind = np.array(list(blames))[np.argmax([blame[rows, sensor] for blame in blames.values()], 0)]
+        causes[:, place] = np.where(strongest[rows, sensor] >= enough, sensor * len(CAUSES) + kind, -1)
+        strongest[rows, sensor] = -1
+    return causes
+
+
+def _departures(rows: Pass, machines: list[str]) -> Departures:
+    x = rows.past.latest("filled", rows.readings.values.astype(np.float64))
+    z = levels.off_usual(rows, x, machines)
+    baseline, distances = levels.baselines(rows, z), levels.distances(rows, z)
+    y = rows.standardised("recent spread", z - baseline, 1e-6)
+    errors, own_errors = windows.forecast_errors(rows, y)
+
+    jump, level = windows.jumps(rows, own_errors, distances), windows.recent_levels(rows, y)
+    noise, still = windows.noise(rows, own_errors, "noise"), windows.stillness(rows, np.nan_to_num(x))
+    activity = np.where(still > 0.5, STUCK_FEATURE * still.clip(max=2), noise)
+
+    lately = rows.past.mean("lately", z.clip(-30, 30), windows.RECENT)
+    far, stepped = shifts.far(rows, distances), shifts.stepped(rows, lately, baseline)
+    away, noisy = np.where(np.abs(stepped) > np.abs(far), stepped, far), shifts.noisy(rows, noise)
+    shifted = np.maximum.reduce([np.abs(away), noisy, still]).max(1) > 1
+
+    height = np.where(np.abs(away) > 1, away, level / FEATURE_LIMIT) * _own_share(
+        lately - baseline * (np.abs(away) <= 1)
+    )
+    blames = {
+        JUMPED: np.abs(jump) / FEATURE_LIMIT * _own_share(np.where(rows.age < 1, z, errors)),
+        HIGH: height,
+        LOW: -height,
+        NOISY: 2 * noisy * _own_share(windows.noise(rows, errors, "noise alone")),
+        STUCK: STUCK_BLAME * (still > 0.5),
+    }
+    return Departures(np.hstack([jump, level, activity], dtype=np.float32), shifted, _causes(blames), rows.is_fresh)
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    machines: list[str]
+    known: dict[str, np.ndarray]
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, Process) and self.machines == other.machines
+        return is_alike and all(np.array_equal(own, other.known[name]) for name, own in self.known.items())  # type: ignore[attr-defined]
+
+    @classmethod
+    def of(cls, normal: Readings, is_training: np.ndarray, is_dated: bool) -> "Process":
+        """The features learn from the training rows alone. The limits of `shifted` take in all normal rows.
+
+        Of a long log, evenly spread stretches of each machine will do.
+        """
+        if (share := MOST_TO_LEARN / normal.values.size) < 1:
+            firsts = np.flatnonzero(np.append(True, normal.machines[1:] != normal.machines[:-1]))
+            lengths = np.diff(firsts, append=len(is_training))
+            done = (np.arange(len(is_training)) - firsts.repeat(lengths)) / lengths.repeat(lengths)
+            is_kept = done * max(2, STRETCHES // len(firsts)) % 1 < share
+            normal, is_training = normal.take(is_kept), is_training[is_kept]
+        process = cls(sorted(set(normal.machines[is_training])), {"is dated": np.array(float(is_dated))})
+        _departures(Pass(process.known, normal, {}, is_training), process.machines)
+        return process
+
+    @property
+    def step(self) -> float:
+        """The usual time from row to row."""
+        return float(self.known["steps"][0])
+
+    @property
+    def has_cycle(self) -> bool:
+        return len(self.known["cycle"]) > 1
+
+    def habits_of(self, sensor: int) -> str:
+        habits = {
+            "has a daily or weekly cycle": self.known["cycle"][:, sensor].any(),
+            "wanders": self.known["wandering"][sensor] > levels.WANDERING,
+        }
+        return "; ".join(habit for habit, has in habits.items() if has)
+
+    def departures(self, readings: Readings, memory: Memory, places: np.ndarray, length: int) -> Departures:
+        """Of the rows that follow those which `memory` has seen, at these `places` of arrays that are otherwise 0."""
+        sensors = readings.values.shape[1]
+        whole = Departures(
+            np.zeros((length, len(VIEWS) * sensors), np.float32),
+            np.zeros(length, bool),
+            np.zeros((length, MOST_CAUSES), np.int16),
+            np.zeros(length, bool),
+        )
+        size = max(256, VALUES_AT_ONCE // sensors)
+        for rows in (slice(start, start + size) for start in range(0, len(places), size)):
+            found = _departures(Pass(self.known, readings.take(rows), memory), self.machines)
+            for values, part in zip(whole, found, strict=True):
+                values[places[rows]] = part
+        return whole
+
+    def recentred(self, normal: Readings) -> "Process":
+        """With the usual level of each machine in these rows as its centre."""
+        x = normal.values - (usual_at(self.known["cycle"], normal.seconds) if self.has_cycle else 0)
+        centres = dict(zip(self.machines, self.known["centres"], strict=True))
+        if len(self.machines) == 1 == len(set(normal.machines)):
+            centres = {}
+        for name in set(normal.machines):
+            own = np.ma.masked_invalid(x[normal.machines == name])
+            centres[name] = own.mean(0).filled(0)
+        names = sorted(centres)
+        return replace(self, machines=names, known=self.known | {"centres": np.array([centres[n] for n in names])})

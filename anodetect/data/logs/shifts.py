@@ -1,0 +1,69 @@
+"""Whether a sensor is away from how it was in training. Each function gives values beyond 1 or -1 where it is."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from anodetect.data.logs.learning import Pass
+from anodetect.data.logs.levels import LASTING, WANDERING
+from anodetect.data.logs.past import Past
+
+FAR, NOISY, STEP = 3.5, 8, 2
+"""The least limits, in the deviations of each measure."""
+QUANTILE, MARGIN, CAUTION = 0.995, 1.5, 4
+MOST_AT_ONCE = 3
+"""In limits. No single row can then make a lasting level."""
+BACK, OUTSIDE = 1.0, 1.2
+
+
+def _limits(rows: Pass, name: str, seen: Callable[[], np.ndarray], least: float) -> np.ndarray:
+    """Well beyond what all normal rows show, and further if they are few for so many sensors."""
+
+    def learn() -> np.ndarray:
+        limits = np.maximum(least, MARGIN * np.quantile(np.abs(seen()), QUANTILE, axis=0))
+        return limits * (1 + CAUTION * rows.scarcity)
+
+    return rows.learned(name, learn)
+
+
+def far(rows: Pass, distances: np.ndarray) -> np.ndarray:
+    limits = _limits(rows, "far", lambda: rows.smoothed(distances, LASTING), FAR)
+    return rows.past.mean("far", (distances / limits).clip(-MOST_AT_ONCE, MOST_AT_ONCE), LASTING)
+
+
+def noisy(rows: Pass, noise: np.ndarray) -> np.ndarray:
+    return noise / _limits(rows, "noisy", lambda: noise, NOISY)
+
+
+def _until_back(past: Past, level: np.ndarray, baseline: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """The direction of each step, from its start until the level is back where the baseline was then."""
+    ways, origins = past.carried("step", level, 0.0), past.carried("origin", level, 0.0)
+    lasting, starts = np.zeros_like(level), np.zeros_like(level)
+    for machine, sensor in np.argwhere(np.logical_or.reduceat(steps != 0, past.firsts) | (ways != 0)):
+        row, end = past.firsts[machine], past.lasts[machine] + 1
+        way, origin = ways[machine, sensor], origins[machine, sensor]
+        while row < end:
+            if not way:
+                if not len(later := np.flatnonzero(steps[row:end, sensor])):
+                    break
+                row += later[0]
+                way, origin = steps[row, sensor], baseline[row, sensor]
+            is_back = (way * (level[row:end, sensor] - origin) < BACK) & (steps[row:end, sensor] != way)
+            back = row + is_back.argmax() if is_back.any() else end
+            lasting[row:back, sensor], starts[row:back, sensor] = way, origin
+            row, way = back, 0
+    past.keep("step", lasting)
+    past.keep("origin", starts)
+    return lasting
+
+
+def stepped(rows: Pass, level: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    """A wandering sensor may go far, but not fast.
+
+    One that leaves its training range by a step is away until it is back.
+    """
+    moved = (level - baseline) * (rows.known["wandering"] > WANDERING)
+    is_step = np.abs(moved) > _limits(rows, "step", lambda: moved, STEP)
+    ways = _until_back(rows.past, level, baseline, np.sign(moved) * is_step)
+    reach = rows.learned("reach", lambda: OUTSIDE * np.abs(level).max(0).clip(min=1))
+    return np.where(ways * level > reach, level / reach, 0).clip(-MOST_AT_ONCE, MOST_AT_ONCE)
