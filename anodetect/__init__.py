@@ -1,4 +1,4 @@
-"""Anomaly detection on images and tables, with the false anomaly rate that you choose."""
+"""Anomaly detection on images, tables and sensor logs, with the false anomaly rate that you choose."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -118,6 +118,10 @@ def finished(tmp_path_factory):
     rows.loc[:9, [HOSTILE, "state"]] = 0.5, HOSTILE
     rows.to_csv(data / "rows.csv", index=False)
     trained(root / "rows", "data=table", f"data.path={data / 'rows.csv'}", "data.label=state", "data.normal=NA")
+    rows = sensor_log(1500).rename(columns={"heat": HOSTILE}).assign(state="ok")
+    rows.loc[1350:1419, [HOSTILE, "state"]] = rows[HOSTILE][1350:1420].add(8).to_frame().assign(state="hot")
+    rows.to_csv(data / "log.csv", index=False)
+    trained(root / "log", "data=table", f"data.path={data / 'log.csv'}", "data.label=state", "data.normal=ok")
     return root
 
 
@@ -198,6 +202,23 @@ def write_photos(folder, seeds, **options):
     for seed in seeds:
         texture(seed, **options).save(folder / f"{seed:03}.png")
     return folder
+
+
+def sensor_log(n, seed=0, start="2024-03-04", step="5min", memory=0.9):
+    """A pump's rows in time order. Its flow follows its speed."""
+    from scipy.signal import lfilter
+
+    rng = np.random.default_rng(seed)
+    slow = lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=(n + 50, 3)), axis=0)[50:]
+    return pd.DataFrame(
+        {
+            "time": pd.date_range(start, periods=n, freq=step),
+            "speed": (1500 + 20 * slow[:, 0]).round(2),
+            "flow": (30 + 2 * slow[:, 0] + 0.2 * rng.normal(size=n)).round(3),
+            "heat": (70 + slow[:, 1]).round(3),
+            "shake": (0.1 + 0.01 * slow[:, 2]).round(5),
+        }
+    )
 
 
 def readings(n, seed=0):

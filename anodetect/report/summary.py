@@ -115,6 +115,7 @@ def facts(run: Run) -> dict[str, str]:
     if metrics.get("detection_interval"):
         found["detection rate"] += " ({:.2%} to {:.2%})".format(*metrics["detection_interval"])
     if run.is_of_log:
+        found.pop("detection rate", None)  # few rows of an event are flagged, however plain it is
         found |= _about_the_log(run)
     elif place := against_chance(run):
         allowed = "{:.2%} to {:.2%}".format(*metrics["false_anomaly_range"])

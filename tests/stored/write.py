@@ -10,13 +10,14 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 import timm
 import torch
 from safetensors.torch import save_file
 
 sys.path.append(str(Path(__file__).parent.parent))
 
-from conftest import readings, run_command, texture
+from conftest import readings, run_command, sensor_log, texture
 
 import anodetect
 from anodetect.config.compose import defaults
@@ -42,6 +43,9 @@ def write_data():
     rows = rows.assign(maker=[f"M{i % 18}" for i in range(200)], gap=[-999 if i % 5 else i % 7 for i in range(200)])
     rows.assign(line=["north", "north", "Süd-Ost", "Süd-Ost"] * 50).to_csv("data/table.csv", index=False)
     rows[4:9].assign(vibration=0.5).to_csv("data/odd.csv", index=False)
+    log = pd.concat(sensor_log(200, seed, step="1h").assign(pump=name) for seed, name in enumerate("ab"))
+    log = log.assign(heat=log["heat"] + 9 * (log["time"].dt.hour > 11), state=["ok"] * 390 + ["bad"] * 10)
+    log.assign(shake=log["shake"] + 0.1 * (log["state"] == "bad")).to_csv("data/log.csv", index=False)
     rows[4:44].assign(pressure=rows["pressure"] + 7).to_csv("data/fresh.csv", index=False)
 
 
@@ -66,6 +70,8 @@ def pretrained(name, precision="float32"):
 
 
 def data_of(kind):
+    if kind == "log":
+        return ["data=table", "data.path=data/log.csv", "data.label=state", "data.normal=ok"]
     if kind == "table":
         return ["data=table", "data.path=data/table.csv", "data.label=state", "data.normal=ok", "data.group=part"]
     return ["data=folder", f"data.path=data/{kind}", "data.size=66"]
@@ -78,7 +84,7 @@ def runs():
         for kind in model.get("default_features", [*SIDES, "table"]):
             on_pixels = model.get("default_features", {}).get(kind) == "raw" or name == "knn"
             own = [key for key in keys if kind != "table" or not key.startswith("model.channels")]
-            features = [] if kind == "table" else PIXELS if on_pixels else GRADIENTS
+            features = [] if kind in ("table", "log") else PIXELS if on_pixels else GRADIENTS
             if name == "patch_knn":
                 features = [*pretrained("resnet18"), "features.blocks=[1]", "model.most=50", "model.components=8"]
             yield f"{name}-{kind}", [*own, *data_of(kind), *features]
@@ -94,6 +100,7 @@ def runs():
         "committee-table",
         [*data_of("table"), "model=vae", "model.steps=5", "model.hidden=[6]", "calibration.method=cross"],
     )
+    yield "vae-log", [*data_of("log"), "model=vae", "model.steps=5", "model.hidden=[6]"]
     yield "updated-table", ["update=runs/auto-table", "data.path=data/odd.csv"]
     yield "updated-photo", ["update=runs/patch_knn-photo", "data.path=data/photo/test/bad"]
     yield "recalibrated-table", ["recalibrate=runs/updated-table", "data.path=data/fresh.csv", "data.group=none"]
@@ -113,7 +120,7 @@ if __name__ == "__main__":
     for name, arguments in runs():
         run("train", *arguments, f"out=runs/{name}")
         kind = name.rpartition("-")[2]
-        new = "data/table.csv" if kind == "table" else f"data/{kind}/test"
+        new = f"data/{kind}.csv" if kind in ("table", "log") else f"data/{kind}/test"
         model = anodetect.load(f"runs/{name}")
         scores[name] = {"input": new, "scores": model.score(new).tolist(), "flagged": model.flag(new).tolist()}
     Path("scores.json").write_text(json.dumps(scores))

@@ -10,6 +10,8 @@ POINTS_A_DAY = (1, 24, 96, 288, 1440)
 FOLDS = 4
 LEFT_OVER, FINER = 0.85, 0.97
 """A cycle counts if it leaves at most that share of the variance on other days; a finer one, of what the last left."""
+BY_CHANCE = 0.9
+"""Over the root of the periods seen: the share of a slow sensor's variance that may repeat by chance."""
 
 
 def usual_at(cycle: np.ndarray, seconds: np.ndarray) -> np.ndarray:
@@ -57,7 +59,8 @@ def weekly_cycle(x: np.ndarray, seconds: np.ndarray, machine: np.ndarray, step: 
             break
         rest = x - usual_at(cycle, seconds)
         rest -= _mean_around(rest, seconds, machine, period)
-        to_beat, best = LEFT_OVER * np.square(rest).sum(0), np.zeros_like(cycle)
+        seen = span / period * (2 if max(kinds) == 1 else 1)
+        to_beat, best = min(LEFT_OVER, 1 - BY_CHANCE / seen**0.5) * np.square(rest).sum(0), np.zeros_like(cycle)
         for points in choices:
             is_better = (error := _error_on_other_days(rest, seconds, kinds, points)) < to_beat
             best[:, is_better] = usual_at(_profile(rest[:, is_better], seconds, kinds, points), week)

@@ -9,6 +9,8 @@ from anodetect.data.logs.past import Memory, Past
 
 GAP, GAP_IF_UNEVEN = 5, 2
 """A step is a gap if it is so many times the median one, and so many times the 95% point."""
+LEAPS = (3600, 86_400)
+"""By these a clock goes back: in autumn, and at midnight if it shows no date."""
 
 
 class Readings(NamedTuple):
@@ -29,6 +31,14 @@ def usual_steps(steps: np.ndarray) -> np.ndarray:
     return np.quantile(steps[steps > 0], [0.5, 0.95]) if (steps > 0).any() else np.ones(2)
 
 
+def clock_leaps(steps: np.ndarray, usual: float, shortest: float = 2) -> np.ndarray:
+    """By how much the clock was put back at each step. A leap of less than `shortest` usual steps cannot be told."""
+    leaps = np.zeros_like(steps)
+    for leap in (leap for leap in LEAPS if leap >= shortest * usual):
+        leaps[(steps >= -leap) & (steps <= 1.5 * usual - leap)] = leap
+    return leaps
+
+
 def deviation(x: np.ndarray, least: float, of_constant: float = 1.0) -> np.ndarray:
     own = x.std(0)
     return np.where(own > 1e-12, own.clip(min=least), of_constant)
@@ -38,12 +48,18 @@ def covariance(x: np.ndarray) -> np.ndarray:
     return x.T @ x / len(x)
 
 
-def _whitening(shared: np.ndarray, shrinkage: float) -> np.ndarray:
+def correlation(shared: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of a covariance, and the deviations. A constant sensor has none with the others."""
     spread = np.sqrt(np.where(shared.diagonal() > 1e-12, shared.diagonal(), 1))
-    correlation = shared / spread / spread[:, None]
-    np.fill_diagonal(correlation, 1 + shrinkage)
-    variances, axes = np.linalg.eigh(correlation)
-    return axes / np.sqrt(variances) @ axes.T / spread[:, None]
+    found = shared / spread / spread[:, None]
+    np.fill_diagonal(found, 1)
+    return found, spread
+
+
+def _whitening(shared: np.ndarray, shrinkage: float) -> np.ndarray:
+    related, spread = correlation(shared)
+    variances, axes = np.linalg.eigh(related)
+    return axes / np.sqrt(variances + shrinkage) @ axes.T / spread[:, None]
 
 
 class Pass:
@@ -57,6 +73,7 @@ class Pass:
         self.training = np.zeros(0, dtype=bool) if is_training is None else is_training
         steps = readings.seconds - self.past.previous("time", readings.seconds[:, None], np.nan)[:, 0]
         median, long = self.learned("steps", lambda: usual_steps(steps))
+        steps += clock_leaps(steps, median)
         self.is_fresh = (self.past.number[:, 0] == 1) | (np.abs(steps) > max(GAP * median, GAP_IF_UNEVEN * long))
         """The rows that have no recent past: a machine's first, and the first after a gap."""
         self.age = self.past.since("gap", self.is_fresh[:, None])

@@ -1,9 +1,10 @@
 """Where each sensor stands: against its usual reading, against its recent past, and against the training log."""
 
 import numpy as np
+import pandas as pd
 
 from anodetect.data.logs.cycles import usual_at, weekly_cycle
-from anodetect.data.logs.learning import Pass, covariance, deviation
+from anodetect.data.logs.learning import Pass, Readings, correlation, covariance, deviation, usual_steps
 
 FIRST_ROWS = 100
 """Of a machine that training has not seen. They show its own centre."""
@@ -15,40 +16,42 @@ BASELINE_SHARE, SHORTEST_BASELINE, LONGEST_BASELINE = 0.01, 25, 200
 """The half-life of a wandering sensor's running mean: a share of the training log, within these rows."""
 LASTING = 8
 """The half-life, in rows, of the running mean that shows a lasting level."""
-OF_SINGLE_ROWS, ROOM_TO_WANDER, SHRINKAGE = 0.1, 80, 0.2
+OF_SINGLE_ROWS, ROOM_TO_WANDER, SHRINKAGE = 0.1, 80, 0.03
+
+
+def centres_of(x: np.ndarray, machines: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(x, dtype=float).groupby(machines).mean().fillna(0)
+
+
+def learn_usual(training: Readings, is_dated: bool) -> tuple[list[str], dict[str, np.ndarray]]:
+    """The machines, and what `off_usual` needs to know of them."""
+    centres, machine = centres_of(training.values, training.machines), pd.factorize(training.machines, sort=True)[0]
+    cycle = np.zeros((1, centres.shape[1]))
+    if is_dated:
+        some = np.sort(np.random.default_rng(0).permutation(len(machine))[:MOST_FOR_CYCLES])
+        x = pd.DataFrame(training.values).ffill().to_numpy()[some] - centres.to_numpy(float)[machine[some]]
+        step = usual_steps(np.diff(training.seconds))[0]
+        cycle = weekly_cycle(np.nan_to_num(x), training.seconds[some], machine[some], step)
+    return centres.index.tolist(), {"centres": centres.to_numpy(float), "cycle": cycle}
 
 
 def _centres(rows: Pass, x: np.ndarray, known: list[str]) -> np.ndarray:
     """Each row's machine's. A new machine is taken at its first rows, as far as the `known` ones differ."""
-    past = rows.past
-
-    def means() -> np.ndarray:
-        own = dict(zip(past.names, np.split(past.rows, past.firsts[1:]), strict=True))
-        return np.array([np.ma.masked_invalid(x[own[n][rows.training[own[n]]]]).mean(0).filled(0) for n in known])
-
-    centres, places = rows.learned("centres", means), {name: i for i, name in enumerate(known)}
+    past, centres, places = rows.past, rows.known["centres"], {name: i for i, name in enumerate(known)}
     place = np.array([places.get(name, -1) for name in past.names])[past.machine]
     if len(known) == 1 or place.min() >= 0:
         return centres[place]
-    so_far = past.mean("start", np.where(np.isnan(x), centres.mean(0), x), FIRST_ROWS) / (
-        1 - 0.5 ** (past.number / FIRST_ROWS)
-    )
+    so_far = past.mean("start", np.where(np.isnan(x), centres.mean(0), x), FIRST_ROWS)
+    so_far /= 1 - 0.5 ** (past.number / FIRST_ROWS)
     first, room = past.latest("centre", np.where(past.number <= FIRST_ROWS, so_far, np.nan)), 2 * np.ptp(centres, 0)
     return np.where(place[:, None] < 0, first.clip(centres.min(0) - room, centres.max(0) + room), centres[place])
 
 
 def off_usual(rows: Pass, x: np.ndarray, machines: list[str]) -> np.ndarray:
-    """The readings less their machine's centre and any cycle, in standard deviations. One not yet known is 0."""
-    seconds, is_unknown, x = rows.readings.seconds, np.isnan(x), np.nan_to_num(x - _centres(rows, x, machines))
-
-    def learn_cycle() -> np.ndarray:
-        if not rows.known["is dated"]:
-            return np.zeros((1, x.shape[1]))
-        some = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(rows.training))[:MOST_FOR_CYCLES])
-        return weekly_cycle(x[some], seconds[some], rows.past.machine[some], rows.known["steps"][0])
-
-    if len(cycle := rows.learned("cycle", learn_cycle)) > 1:
-        x = np.where(is_unknown, 0, x - usual_at(cycle, seconds))
+    """The readings less any cycle and their machine's centre, in standard deviations. One not yet known is 0."""
+    if len(cycle := rows.known["cycle"]) > 1:
+        x = x - usual_at(cycle, rows.readings.seconds)
+    x = np.nan_to_num(x - _centres(rows, x, machines))
     return (x / rows.learned("spread", lambda: deviation(x[rows.training], 0, OF_CONSTANT))).clip(-LARGEST, LARGEST)
 
 
@@ -72,15 +75,18 @@ def baselines(rows: Pass, z: np.ndarray) -> np.ndarray:
     return (mean + trend) * wanders
 
 
-def distances(rows: Pass, z: np.ndarray) -> np.ndarray:
+def distances(rows: Pass, z: np.ndarray, y: np.ndarray) -> np.ndarray:
     """From the training log's levels and their relations, in deviations of a lasting level.
 
-    The more a sensor wanders, the further it may go. A running total may go anywhere.
+    The more a sensor wanders, the further it may go, though not from those that it moves with in the short run, as `y`
+    shows. A running total may go anywhere.
     """
 
     def tolerated() -> np.ndarray:
         usual = covariance(rows.smoothed(z, LASTING)[rows.training]) + OF_SINGLE_ROWS * covariance(z[rows.training])
-        return usual + np.diag(usual.diagonal() * ROOM_TO_WANDER * rows.known["wandering"] ** 4)
+        together = np.square(correlation(covariance(rows.smoothed(y, LASTING)[rows.training]))[0])
+        wandering = np.square(rows.known["wandering"])
+        return usual + usual * together * ROOM_TO_WANDER * np.outer(wandering, wandering)
 
     def is_bounded() -> np.ndarray:
         change = np.diff(rows.readings.values, axis=0)[~rows.past.is_first[1:]]

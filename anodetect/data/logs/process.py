@@ -1,9 +1,10 @@
 """How a process usually moves, and how each new row departs from that."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from anodetect.conformal.events import CAUSES, HIGH, JUMPED, LOW, MOST_CAUSES, NOISY, STUCK
 from anodetect.data.logs import levels, shifts, windows
@@ -13,7 +14,8 @@ from anodetect.data.logs.past import Memory
 
 VIEWS = ("jump", "level", "activity")
 """Each sensor has one feature of each, in about standard deviations of the training log."""
-VALUES_AT_ONCE, MOST_TO_LEARN, STRETCHES = 2**16, 2**22, 16
+VALUES_AT_ONCE, MOST_TO_LEARN = 2**16, 2**20
+STRETCH, ROWS_A_SENSOR = 2000, 20
 STUCK_FEATURE, FEATURE_LIMIT, STUCK_BLAME = -8, 4, 10
 
 
@@ -48,8 +50,9 @@ def _causes(blames: dict[int, np.ndarray]) -> np.ndarray:
 def _departures(rows: Pass, machines: list[str]) -> Departures:
     x = rows.past.latest("filled", rows.readings.values.astype(np.float64))
     z = levels.off_usual(rows, x, machines)
-    baseline, distances = levels.baselines(rows, z), levels.distances(rows, z)
+    baseline = levels.baselines(rows, z)
     y = rows.standardised("recent spread", z - baseline, 1e-6)
+    distances = levels.distances(rows, z, y)
     errors, own_errors = windows.forecast_errors(rows, y)
 
     jump, level = windows.jumps(rows, own_errors, distances), windows.recent_levels(rows, y)
@@ -87,16 +90,14 @@ class Process:
     def of(cls, normal: Readings, is_training: np.ndarray, is_dated: bool) -> "Process":
         """The features learn from the training rows alone. The limits of `shifted` take in all normal rows.
 
-        Of a long log, evenly spread stretches of each machine will do.
+        Of a long log, some stretches will do for all but the cycle.
         """
-        if (share := MOST_TO_LEARN / normal.values.size) < 1:
-            firsts = np.flatnonzero(np.append(True, normal.machines[1:] != normal.machines[:-1]))
-            lengths = np.diff(firsts, append=len(is_training))
-            done = (np.arange(len(is_training)) - firsts.repeat(lengths)) / lengths.repeat(lengths)
-            is_kept = done * max(2, STRETCHES // len(firsts)) % 1 < share
-            normal, is_training = normal.take(is_kept), is_training[is_kept]
-        process = cls(sorted(set(normal.machines[is_training])), {"is dated": np.array(float(is_dated))})
-        _departures(Pass(process.known, normal, {}, is_training), process.machines)
+        process = cls(*levels.learn_usual(normal.take(is_training), is_dated))
+        number = pd.Series(is_training).groupby(normal.machines).cumcount().to_numpy()
+        stretch, sensors = (number % STRETCH == 0).cumsum() - 1, normal.values.shape[1]
+        share = max(MOST_TO_LEARN / sensors, ROWS_A_SENSOR * sensors) / len(number)
+        is_kept = (np.random.default_rng(0).random(stretch[-1] + 1) < share)[stretch] | (stretch == 0)
+        _departures(Pass(process.known, normal.take(is_kept), {}, is_training[is_kept]), process.machines)
         return process
 
     @property
@@ -134,11 +135,7 @@ class Process:
     def recentred(self, normal: Readings) -> "Process":
         """With the usual level of each machine in these rows as its centre."""
         x = normal.values - (usual_at(self.known["cycle"], normal.seconds) if self.has_cycle else 0)
-        centres = dict(zip(self.machines, self.known["centres"], strict=True))
-        if len(self.machines) == 1 == len(set(normal.machines)):
-            centres = {}
-        for name in set(normal.machines):
-            own = np.ma.masked_invalid(x[normal.machines == name])
-            centres[name] = own.mean(0).filled(0)
-        names = sorted(centres)
-        return replace(self, machines=names, known=self.known | {"centres": np.array([centres[n] for n in names])})
+        centres = levels.centres_of(x, normal.machines)
+        if len(self.machines) > 1 or len(centres) > 1:
+            centres = centres.combine_first(pd.DataFrame(self.known["centres"], self.machines))
+        return Process(centres.index.tolist(), self.known | {"centres": centres.to_numpy(float)})

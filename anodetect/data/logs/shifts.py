@@ -36,7 +36,7 @@ def noisy(rows: Pass, noise: np.ndarray) -> np.ndarray:
 
 
 def _until_back(past: Past, level: np.ndarray, baseline: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """The direction of each step, from its start until the level is back where the baseline was then."""
+    """The direction of each step, from its start until the level is back at its origin, or steps most of the way."""
     ways, origins = past.carried("step", level, 0.0), past.carried("origin", level, 0.0)
     lasting, starts = np.zeros_like(level), np.zeros_like(level)
     for machine, sensor in np.argwhere(np.logical_or.reduceat(steps != 0, past.firsts) | (ways != 0)):
@@ -48,7 +48,9 @@ def _until_back(past: Past, level: np.ndarray, baseline: np.ndarray, steps: np.n
                     break
                 row += later[0]
                 way, origin = steps[row, sensor], baseline[row, sensor]
-            is_back = (way * (level[row:end, sensor] - origin) < BACK) & (steps[row:end, sensor] != way)
+            now, lately = (way * (own[row:end, sensor] - origin) for own in (level, baseline))
+            step = way * steps[row:end, sensor]
+            is_back = ((now < BACK) & (step <= 0)) | ((now < lately / 2) & (step < 0))
             back = row + is_back.argmax() if is_back.any() else end
             lasting[row:back, sensor], starts[row:back, sensor] = way, origin
             row, way = back, 0

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
-from anodetect.data.logs.learning import usual_steps
+from anodetect.data.logs.learning import clock_leaps, usual_steps
 from anodetect.data.tables import cells
 from anodetect.data.tables.grid import Cells, Grid
 from anodetect.data.tables.identifiers import UNIX_TIMES
@@ -25,8 +25,6 @@ SPELLINGS = (
 )
 """Rewrite what pandas cannot tell the format of."""
 MOST_TRIED = 60
-LEAPS = (3600, 86_400)
-"""By these a clock goes back: in autumn, and at midnight if it shows no date."""
 IN_ORDER = 0.9
 
 
@@ -134,16 +132,11 @@ class Clock:
 
 def _order_of_one(seconds: np.ndarray, step: float) -> tuple[np.ndarray, bool]:
     """Also whether the rows came nearly in order, or nearly in reverse."""
-
-    def leaps(steps: np.ndarray, shortest: float) -> np.ndarray:
-        sizes = [size for size in LEAPS if size >= shortest * step]
-        return sum(((steps >= -size) & (steps <= 1.5 * step - size) & (steps < 0)) * size for size in sizes) + 0 * steps
-
     rows, steps = np.arange(len(seconds)), np.diff(seconds)
-    telling = steps[leaps(steps, 3) == 0]
+    telling = steps[clock_leaps(steps, step, 3) == 0]
     if (telling < 0).sum() > (telling > 0).sum():
         rows, steps = rows[::-1], -steps[::-1]
-    back = leaps(steps, 2)
+    back = clock_leaps(steps, step)
     is_in_order = bool(((steps < 0) & (back == 0)).sum() <= (1 - IN_ORDER) * len(steps))
     if is_in_order:
         seconds = seconds[rows] + np.append(0, back.cumsum())
