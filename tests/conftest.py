@@ -183,6 +183,14 @@ def quick_keys(name):
     return {key: value for key, value in quick.items() if key in shipped("model", name)}
 
 
+def taking(kind):
+    """The detectors that work on this kind of data."""
+    from anodetect.config.compose import shipped
+    from anodetect.detectors import registered
+
+    return [name for name in registered() if kind in shipped("model", name).get("default_features", [kind])]
+
+
 def metrics_of(folder):
     return json.loads(Path(folder, "metrics.json").read_text())
 

@@ -7,21 +7,15 @@ import sys
 import numpy as np
 import pytest
 import torch
-from conftest import curve, quick_keys
+from conftest import curve, quick_keys, taking
 
 import anodetect
 from anodetect import AnodetectError
 from anodetect.config.compose import defaults
-from anodetect.detectors import registered
 from anodetect.model.evaluation import evaluate
 from anodetect.runs.samples import write_samples
 
-CASES = [
-    (name, kind)
-    for name in registered()
-    for kind in ("grey", "colour", "table")
-    if kind in defaults(model=name)["model"].get("default_features", [kind])
-]
+CASES = [(name, kind) for kind in ("grey", "colour", "table") for name in taking(kind)]
 
 
 def samples_of(kind, digits):

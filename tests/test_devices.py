@@ -11,17 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import ROOT, metrics_of, quick_keys, readings, run_command, write_photos
+from conftest import ROOT, metrics_of, quick_keys, readings, run_command, sensor_log, taking, write_photos
 from PIL import Image
 
 import anodetect
 from anodetect import AnodetectError, devices
-from anodetect.config.compose import shipped
-from anodetect.detectors import registered
 
-ON_TABLES = [name for name in registered() if "table" in shipped("model", name).get("default_features", ["table"])]
-CASES = [f"{name}-images" for name in registered()] + [f"{name}-table" for name in ON_TABLES]
-CASES += ["dinov2-images", "strata-table", "own-table", "checkpoints-table", "committee-table"]
+CASES = [f"{name}-{data}" for data, kind in (("images", "grey"), ("table", "table")) for name in taking(kind)]
+CASES += ["dinov2-images", "strata-table", "own-table", "checkpoints-table", "committee-table", "surprise-log"]
 CROSSED = ("blend-table", "ensemble-images", "patch_knn-images", "strata-table", "committee-table")
 """The others take a split, which is quicker."""
 UPKEEP = {"update-table": "blend-table", "update-images": "patch_knn-images", "recalibrate-table": "update-table"}
@@ -31,7 +28,8 @@ CASES += UPKEEP
 def keys_of(case, folder, weights):
     name, kind = case.split("-")
     data = ["data=folder", f"data.path={folder / 'images'}"]
-    data = data if kind == "images" else ["data=table", f"data.path={folder / 'rows.csv'}", "data.label=state"]
+    rows = folder / ("log.csv" if kind == "log" else "rows.csv")
+    data = data if kind == "images" else ["data=table", f"data.path={rows}", "data.label=state"]
     if case in UPKEEP:
         fresh = folder / ("images/test/bad" if kind == "images" else f"{name}.csv")
         return [f"{name}={folder / UPKEEP[case]}", f"data.path={fresh}", "report=false"]
@@ -65,6 +63,7 @@ def runs(request, tmp_path_factory, weights):
         for file in write_photos(folder / "images" / part, seeds, defect="bad" in part, size=16).iterdir():
             Image.open(file).convert("L").save(file)
     readings(200).assign(state=["bad"] * 5 + ["ok"] * 195).to_csv(folder / "rows.csv", index=False)
+    sensor_log(200).assign(state=["ok"] * 195 + ["bad"] * 5).to_csv(folder / "log.csv", index=False)
     readings(5, 1).assign(vibration=0.5).to_csv(folder / "update.csv", index=False)
     readings(40, 2).to_csv(folder / "recalibrate.csv", index=False)
     commands = {}

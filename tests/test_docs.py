@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import ROOT, readings, write_photos
+from conftest import ROOT, readings, sensor_log, write_photos
 from PIL import Image
 
 import anodetect
@@ -98,6 +98,18 @@ def test_the_upkeep_page(cli):
     for _, script, *arguments in commands("".join(blocks("docs/upkeep.md", "bash"))):
         code, printed = cli(Path(script).stem, *arguments, "report=false")
         assert code == 0, printed
+
+
+def test_the_logs_page(cli):
+    names = {"anodetect": anodetect, "normal": sensor_log(500), "new": sensor_log(30, 1)}
+    exec("".join(blocks("docs/logs.md", "python")), names)
+    assert names["result"].score == pytest.approx(names["model"].score(names["new"])[-1:])
+    for name, file in (("normal", "normal_week.csv"), ("new", "today.csv")):
+        names[name].to_csv(file, index=False)
+    for _, script, *arguments in commands(*blocks("docs/logs.md", "bash")):
+        code, printed = cli(Path(script).stem, *arguments, "logger=none")
+        assert code == 0, printed
+    assert Path("runs/today/events.csv").is_file()
 
 
 def test_the_example_preset(cli):

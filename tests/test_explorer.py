@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from conftest import HOSTILE, clipped, readings, texture
+from conftest import HOSTILE, clipped, readings, sensor_log, texture
 from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
@@ -150,6 +150,23 @@ def test_names_stay_text(explore, page, tmp_path):
         page.get_by_role("button", name="Download all decisions").click()
     assert pd.read_csv(download.value.path())["id"].tolist() == [0, 2]
     assert not page.locator("img[src=x]").count()
+
+
+def test_a_logs_events_follow_the_slider_and_an_upload_gets_its_own(explore, page, tmp_path):
+    root = explore("log")
+    expect(page.locator(".rows td", has_text=f"{HOSTILE} is high").first).to_be_visible()
+    expect(page.locator(".annotation-text", has_text="shake").first).to_be_visible()
+    page.get_by_role("slider").press("End")
+    expect(page.locator(".headline")).to_contain_text("alpha=0.5")
+    rows = sensor_log(300, 1).rename(columns={"heat": HOSTILE})
+    rows.assign(flow=rows["flow"].where(rows.index < 200, 30.0)).to_csv(tmp_path / "new.csv", index=False)
+    upload(page, tmp_path / "new.csv")
+    expect(page.locator(".rows td", has_text="flow is stuck").first).to_be_visible()
+    settled(page)
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download all events").click()
+    expected = anodetect.load(root / "log").predict(tmp_path / "new.csv", alpha=0.5).events
+    assert pd.read_csv(download.value.path())["first_id"].tolist() == expected["first_id"].tolist()
 
 
 def test_an_empty_folder_and_a_running_sweep_get_a_helpful_page(explore, page, finished):

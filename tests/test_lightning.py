@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import curve, metrics_of, quick_keys, readings, trained
+from conftest import curve, metrics_of, quick_keys, readings, taking, trained
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from own_modules import Autoencoder
 from torch.utils.data import DataLoader, TensorDataset
@@ -33,7 +33,7 @@ def scores_of(predictions):
     return torch.cat([batch["score"] for batch in predictions]).numpy()
 
 
-@pytest.mark.parametrize("name", registered())
+@pytest.mark.parametrize("name", taking("grey"))
 def test_every_detector_fits_tests_predicts_and_comes_back_from_a_checkpoint(name, weights, tmp_path):
     small = {"name": "resnet18", "weights": weights("resnet18"), "size": 32, "blocks": [1], "precision": "float32"}
     keys = quick_keys(name) | ({"features": small, "most": 500} if name == "patch_knn" else {})

@@ -15,7 +15,9 @@ def kind_of(rows, **options):
 
 def test_a_log_needs_a_time_and_rows_that_depend_on_each_other():
     log, times = sensor_log(600), sensor_log(600)["time"]
-    table = readings(600).assign(time=times, number=range(600), hour=times.dt.hour, total=np.arange(600.0) ** 1.1)
+    table = readings(600).assign(
+        time=times, number=range(600), hour=times.dt.hour, crew=np.arange(600) // 96 % 3, total=np.arange(600.0) ** 1.1
+    )
     parts = readings(200).loc[np.arange(600) // 3].reset_index(names="part_id").assign(time=times)
     hired = pd.Timestamp("2010-01-01") + pd.to_timedelta(days := np.random.default_rng(0).integers(0, 4000, 600), "D")
     staff = readings(600).assign(hired=hired, pay=lambda rows: rows["pressure"] - days)
@@ -89,6 +91,15 @@ def test_a_clock_change_and_repeated_times_keep_the_files_order(clean):
     assert np.allclose(model.score(new.assign(time=new["time"].dt.floor("15min"))), expected.score)
 
 
+def test_a_cycle_follows_the_clock_on_the_wall():
+    rows = sensor_log(96 * 30, step="15min", start="2024-03-06")
+    rows["time"] = rows["time"].dt.tz_localize("UTC").dt.tz_convert("Europe/Paris")
+    rows["heat"] += 15 * rows["time"].dt.hour.between(8, 16)
+    normal, new = rows[: 96 * 20], rows[96 * 20 :]  # with the change to summer time
+    for model in map(anodetect.fit, (normal, normal.assign(time=normal["time"].dt.tz_localize(None)))):
+        assert not model.predict(new).shifted.any()
+
+
 def test_what_happens_in_a_gap_is_no_jump():
     rng = np.random.default_rng(0)
     rows = sensor_log(6000).assign(heat=70 + rng.normal(size=6000).cumsum() / 10)
@@ -121,15 +132,22 @@ def test_machines_are_found_and_each_is_set_against_itself():
     assert model.scorer.form.machine == "unit" and result.shifted[320:600].all() and not result.shifted[600:].any()
     assert result.events.query("n_shifted > 0")[["machine", "sensors"]].values.tolist() == [["1", "heat"]]
     assert np.allclose(model.score(new[600:1200]), result.score[600:1200])
+    units, new = new["unit"], new.drop(columns="unit")
     with pytest.raises(AnodetectError, match="no column 'unit'"):
-        model.predict(new.drop(columns="unit"))
+        model.predict(new)
+    model = anodetect.fit(fleet(0, [1, 2, 3]).drop(columns="unit"), groups=np.repeat([1, 2, 3], 600))
+    assert np.allclose(model.monitor().step(new, groups=units).score, result.score)
+    with pytest.raises(AnodetectError, match="several machines"):
+        model.predict(new)
 
 
 def test_a_running_total_is_judged_by_its_rate_and_a_row_number_is_left_out():
     rows = sensor_log(4000).assign(number=range(4000))
     used = np.random.default_rng(0).gamma(20, 0.05, 4000)
     used[3500:3700] *= 2
-    model = anodetect.fit((rows := rows.assign(meter=used.cumsum()))[:500], alpha=0.01)
-    result = model.predict(rows[500:])
-    assert model.scorer.form.left_out["number"] == "a counter" and result.shifted[:3000].mean() < 0.01
-    assert any("meter" in (reason or "") for reason in result.reasons[3000:3020])
+    model = anodetect.fit((rows := rows.assign(meter=used.cumsum()))[:1500], alpha=0.01)
+    result = model.predict(rows[1500:])
+    assert model.scorer.form.left_out["number"] == "a counter" and result.shifted[:2000].mean() < 0.01
+    assert (
+        result.shifted[2030:2200].all() and result.reasons[2100] == "meter is high" and not result.shifted[2400:].any()
+    )

@@ -93,9 +93,38 @@ def test_a_lasting_fault_is_flagged_and_then_shifted_for_as_long_as_it_lasts(mod
     assert result.flagged[600:625].any() and result.shifted[640:1200].mean() > 0.97
     assert not result.shifted[:600].any() and not result.shifted[1260:].any()
     event = result.events.loc[result.events["n_shifted"].idxmax()]
-    assert reason in event["reasons"] and (kind == "is low" or event["reasons"] == reason)
+    assert reason in event["reasons"] and (kind in ("is low", "is stuck", "is empty") or event["reasons"] == reason)
     assert abs(event["first_id"] - 600) < 25 and 1199 <= event["last_id"] < 1260
     assert (event["start"], event["end"]) == tuple(rows["time"][[event["first_id"], event["last_id"]]])
+
+
+def test_a_dead_sensor_hides_no_other_fault_even_after_an_outage_in_training():
+    normal, rows = sensor_log(3000), with_fault("is high")
+    normal.loc[1000:1400, "shake"] = rows.loc[100:, "shake"] = np.nan
+    result = anodetect.fit(normal).predict(rows)
+    assert (
+        result.shifted[130:].all()
+        and result.reasons[1000] == result.events["reasons"].iloc[-1] == "shake is stuck; heat is high"
+    )
+
+
+def test_a_fault_within_a_mode_is_shifted():
+    rows = sensor_log(5000, step="61s").assign(on=np.arange(5000) // 170 % 2)
+    rows[["speed", "flow"]] = rows[["speed", "flow"]].mul(rows["on"], axis=0)
+    rows.loc[4000:, "flow"] *= 0.6
+    result, is_on = anodetect.fit(rows[:3000]).predict(rows[3000:]), rows["on"][4000:].to_numpy() == 1
+    assert not result.shifted[:1000].any() and result.shifted[1000:][is_on].mean() > 0.85
+
+
+def test_a_wandering_sensor_that_steps_in_a_gap_is_shifted_but_not_by_one_wild_value():
+    rows = sensor_log(4000).assign(heat=70 + np.random.default_rng(0).normal(size=4000).cumsum() / 30)
+    model, new = anodetect.fit(rows[:3000]), rows[3000:].reset_index(drop=True)
+    new.loc[100, "heat"] = -9999
+    new.loc[500:, "heat"] += 15 * rows["heat"][:3000].std()
+    for gap in (6, 300):
+        result = model.predict(new.drop(range(500 - gap, 500)))
+        assert not result.shifted[: 500 - gap].any() and result.shifted[520 - gap :].all()
+    assert result.reasons[100] == "heat jumped" and model.predict(new[::6]).shifted[-60:].all()
 
 
 def test_a_spike_is_flagged_and_named_but_does_not_last(model):

@@ -131,6 +131,22 @@ def test_names_stay_text(name, finished, page):
     assert r"\textgreater{} **\$b\_\$** \& 5\% é" in table.with_suffix(".tex").read_text()
 
 
+def test_a_logs_page_draws_its_sensors_with_the_events_marked(finished, page):
+    page.goto((finished / "log/report.html").as_uri())
+    assert page.locator(".rows tbody tr").first.locator("td").nth(2).inner_text() == f"{HOSTILE} is high"
+    overview = page.locator("figure:has(h4:text('Over time'))")
+    names = overview.locator(".annotation-text").all_text_contents()
+    assert names[:2] == ["score", HOSTILE] and set(names[2:]) == {"speed", "flow", "shake"}
+    layout = overview.locator(".chart").evaluate("chart => chart.layout")
+    worst = pd.read_csv(finished / "log/events.csv").sort_values("n_shifted").iloc[-1]
+    assert [worst["start"], worst["end"]] in [
+        [shape[end].replace("T", " ") for end in ("x0", "x1")]
+        for shape in layout["shapes"]
+        if shape["yref"] == "y2 domain"
+    ]
+    assert not page.locator("img[src=x]").count() and not clipped(page)
+
+
 def test_a_half_finished_or_damaged_sweep_is_reported_as_far_as_it_goes(finished, cli):
     sweep = Path(shutil.copytree(finished / "sweep", "sweep"))
     gone, running, broken, cut = sorted(sweep.glob("vae_2d-*-0-seed*"))

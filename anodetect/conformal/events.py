@@ -10,6 +10,8 @@ import pandas as pd
 CAUSES = ("jumped", "is high", "is low", "is noisy", "is stuck")
 JUMPED, HIGH, LOW, NOISY, STUCK = range(len(CAUSES))
 MOST_CAUSES, MOST_NAMED, LEAST_BLAME = 3, 4, 0.4
+ALWAYS_NAMED = 100
+"""A sensor that leads the blame in so many rows is named, however long the event is."""
 PAUSE = 10
 """Alarms that are up to so many rows apart are one event."""
 GAP_PLACES = PAUSE + 1
@@ -60,20 +62,17 @@ class Course:
 
     def blamed(self, rows: np.ndarray, episode: np.ndarray, weights: np.ndarray) -> list[dict[str, str]]:
         """For each episode of these rows, the sensors that stand out in much of it, each with its commonest cause."""
-        votes = pd.DataFrame(
-            {
-                "episode": episode.repeat(MOST_CAUSES),
-                "cause": self.causes[rows].ravel(),
-                "votes": np.outer(weights, 0.7 ** np.arange(MOST_CAUSES)).ravel(),
-            }
-        )
+        by_rank = np.tile(0.7 ** np.arange(MOST_CAUSES), len(rows))
+        votes = pd.DataFrame({"episode": episode.repeat(MOST_CAUSES), "cause": self.causes[rows].ravel()})
+        votes = votes.assign(rows=by_rank, weight=by_rank * weights.repeat(MOST_CAUSES))
         votes = votes[votes["cause"] >= 0].groupby(["episode", "cause"], as_index=False).sum()
-        votes["of_sensor"] = votes.groupby(["episode", votes["cause"] // len(CAUSES)])["votes"].transform("sum")
-        votes = votes[votes["of_sensor"] >= LEAST_BLAME * votes.groupby("episode")["of_sensor"].transform("max")]
+        of_sensor = votes.groupby(["episode", votes["cause"] // len(CAUSES)])[["rows", "weight"]].transform("sum")
+        enough = LEAST_BLAME * of_sensor["weight"].groupby(votes["episode"]).transform("max")
+        is_named = (of_sensor["weight"] >= enough) | (of_sensor["rows"] >= ALWAYS_NAMED)
+        votes = votes.assign(of_sensor=of_sensor["weight"])[is_named]
         causes: list[list[int]] = [[] for _ in range(episode.max(initial=-1) + 1)]
-        for number, cause in votes.sort_values(["of_sensor", "votes"], ascending=False)[
-            ["episode", "cause"]
-        ].to_numpy():
+        ranked = votes.sort_values(["of_sensor", "rows", "weight"], ascending=False)
+        for number, cause in ranked[["episode", "cause"]].to_numpy():
             causes[number].append(cause)
         return [dict(list(self._in_words(own).items())[:MOST_NAMED]) for own in causes]
 

@@ -105,7 +105,7 @@ class Evaluator:
             "development": samples.source.is_development,
             "detector": in_words(self.model.scorer.detector.spec),
         }
-        if prediction.course is not None and len(scored):
+        if prediction.course is not None and scored.any():
             numbers |= self._about_the_log(prediction)
             if plain_table is not None:
                 numbers |= {f"plain_{name}": value for name, value in self._about_the_log(plain).items()}

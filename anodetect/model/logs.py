@@ -58,7 +58,7 @@ class LogMonitor(Monitor):
         return min(self.shifted_at.values(), default=None)
 
     def step(self, x: Any, *, groups: Any = None, strata: Any = None) -> Prediction:
-        """As `predict`, for the next rows. `groups` are their machines, if no column names those."""
+        """As `predict`, for the next rows. `groups` are their machines, if `fit` was given those as values."""
         model = self.model
         log = model.stratified(x, strata)
         if groups is not None:

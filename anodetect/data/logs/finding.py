@@ -36,6 +36,11 @@ def _time_columns(table: Table, rows: np.ndarray) -> Iterator[list[str]]:
         yield from ([name] for name, own in zip(numbers, values, strict=True) if identifiers.is_timestamp(name, own))
 
 
+def _is_code(values: np.ndarray) -> bool:
+    """Such as the number of a shift or a recipe, which stays for many rows."""
+    return not np.nan_to_num(values % 1).any() and len(np.unique(values)) <= 20 and (np.diff(values) != 0).mean() < 0.05
+
+
 class _Rows:
     """Some consecutive rows of a table, for which it can be asked how much they depend on each other."""
 
@@ -43,6 +48,9 @@ class _Rows:
         survey = table.survey(rows, is_log=True)
         columns = {name: own for name, own in survey.given.items() if name not in time}
         numbers = {n: own for n, own in survey.numbers.items() if n in columns and not identifiers.is_part_of_a_date(n)}
+        numbers = {
+            name: own for name, own in numbers.items() if not _is_code(own[seconds[rows].argsort(kind="stable")])
+        }
         self.seconds, self.ranks = seconds[rows], pd.DataFrame(numbers, index=range(len(rows))).rank()
         named = [name for name in table.grid.columns if identifiers.named_as_id(name) or name == table.id]
         ids = (pd.factorize(table.grid.columns[name][rows].spelled())[0] for name in named)

@@ -8,7 +8,7 @@ import numpy as np
 from anodetect.data.logs.past import Memory, Past
 
 GAP, GAP_IF_UNEVEN = 5, 2
-"""A step is a gap if it is so many times the median one, and so many times the 95% point."""
+"""A step is a gap if it is so many times the median one and the one before it, and so many times the 95% point."""
 LEAPS = (3600, 86_400)
 """By these a clock goes back: in autumn, and at midnight if it shows no date."""
 
@@ -21,6 +21,8 @@ class Readings(NamedTuple):
     seconds: np.ndarray
     """NaN if the rows have no times, and so no gaps."""
     machines: np.ndarray
+    local: np.ndarray
+    """The seconds by the clock on the wall, which cycles follow."""
 
     def take(self, rows: np.ndarray | slice) -> "Readings":
         return Readings(*(part[rows] for part in self))
@@ -63,7 +65,10 @@ def _whitening(shared: np.ndarray, shrinkage: float) -> np.ndarray:
 
 
 class Pass:
-    """`known` is what has been learned, by name. With `is_training`, a mask of the rows, it is learned now."""
+    """`known` is what has been learned, under names that stored models hold too.
+
+    With `is_training`, a mask of the rows, it is learned now.
+    """
 
     def __init__(
         self, known: dict[str, np.ndarray], readings: Readings, memory: Memory, is_training: np.ndarray | None = None
@@ -74,7 +79,10 @@ class Pass:
         steps = readings.seconds - self.past.previous("time", readings.seconds[:, None], np.nan)[:, 0]
         median, long = self.learned("steps", lambda: usual_steps(steps))
         steps += clock_leaps(steps, median)
-        self.is_fresh = (self.past.number[:, 0] == 1) | (np.abs(steps) > max(GAP * median, GAP_IF_UNEVEN * long))
+        self.elapsed = np.nan_to_num(np.abs(steps) / median, nan=1)[:, None]
+        """The time since the row before, in usual steps."""
+        pace = np.maximum(GAP * self.past.previous("elapsed", self.elapsed).clip(min=1), GAP_IF_UNEVEN * long / median)
+        self.is_fresh = ((self.past.number == 1) | (self.elapsed > pace))[:, 0]
         """The rows that have no recent past: a machine's first, and the first after a gap."""
         self.age = self.past.since("gap", self.is_fresh[:, None])
 

@@ -1,5 +1,7 @@
 """Where each sensor stands: against its usual reading, against its recent past, and against the training log."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
@@ -14,9 +16,11 @@ WANDERING = 0.2
 """A sensor wanders if the means of eight stretches of the training log hold this share of its variance."""
 BASELINE_SHARE, SHORTEST_BASELINE, LONGEST_BASELINE = 0.01, 25, 200
 """The half-life of a wandering sensor's running mean: a share of the training log, within these rows."""
-LASTING = 8
-"""The half-life, in rows, of the running mean that shows a lasting level."""
-OF_SINGLE_ROWS, ROOM_TO_WANDER, SHRINKAGE = 0.1, 80, 0.03
+LATELY, LASTING = 5, 8
+"""Half-lives, in rows."""
+FURTHEST = 30
+"""In standard deviations. A running mean takes a reading beyond it as no further."""
+OF_SINGLE_ROWS, ROOM_TO_WANDER, SHRINKAGE = 0.2, 80, 0.005
 
 
 def centres_of(x: np.ndarray, machines: np.ndarray) -> pd.DataFrame:
@@ -31,7 +35,7 @@ def learn_usual(training: Readings, is_dated: bool) -> tuple[list[str], dict[str
         some = np.sort(np.random.default_rng(0).permutation(len(machine))[:MOST_FOR_CYCLES])
         x = pd.DataFrame(training.values).ffill().to_numpy()[some] - centres.to_numpy(float)[machine[some]]
         step = usual_steps(np.diff(training.seconds))[0]
-        cycle = weekly_cycle(np.nan_to_num(x), training.seconds[some], machine[some], step)
+        cycle = weekly_cycle(np.nan_to_num(x), training.local[some], machine[some], step)
     return centres.index.tolist(), {"centres": centres.to_numpy(float), "cycle": cycle}
 
 
@@ -50,7 +54,7 @@ def _centres(rows: Pass, x: np.ndarray, known: list[str]) -> np.ndarray:
 def off_usual(rows: Pass, x: np.ndarray, machines: list[str]) -> np.ndarray:
     """The readings less any cycle and their machine's centre, in standard deviations. One not yet known is 0."""
     if len(cycle := rows.known["cycle"]) > 1:
-        x = x - usual_at(cycle, rows.readings.seconds)
+        x = x - usual_at(cycle, rows.readings.local)
     x = np.nan_to_num(x - _centres(rows, x, machines))
     return (x / rows.learned("spread", lambda: deviation(x[rows.training], 0, OF_CONSTANT))).clip(-LARGEST, LARGEST)
 
@@ -61,36 +65,70 @@ def _wandering_share(rows: Pass, z: np.ndarray) -> np.ndarray:
     return sum(len(part) * np.square(part.mean(0)) for part in stretches if len(part)) / (np.square(z).sum(0) + 1e-9)
 
 
-def baselines(rows: Pass, z: np.ndarray) -> np.ndarray:
-    """Where a wandering sensor has got to, by its running mean and its usual trend. For the others, 0."""
+def _is_bounded(rows: Pass) -> np.ndarray:
+    """Any sensor but a running total, which only moves one way."""
+    change = np.diff(rows.readings.values, axis=0)[~rows.past.is_first[1:]]
+    rises, falls = (change > 0).sum(0), (change < 0).sum(0)
+    return (np.minimum(rises, falls) > 0) | (rises + falls < 10)
+
+
+class Wander(NamedTuple):
+    """Where a wandering sensor has got to, by a running mean and its usual trend. For the others, 0."""
+
+    baseline: np.ndarray
+    """It starts afresh after a long gap."""
+    lately: np.ndarray
+    """Any sensor's level over the last few rows."""
+    before: np.ndarray
+    """As the baseline, but it goes on across gaps."""
+    unseen: np.ndarray
+    """How much of the running mean's time lay in gaps, in half-lives."""
+
+
+def wander(rows: Pass, z: np.ndarray) -> Wander:
     past, training = rows.past, rows.training
     wanders = rows.learned("wandering", lambda: _wandering_share(rows, z)) > WANDERING
-    change = z - past.previous("reading", z)
-    trend = rows.learned("trend", lambda: change[training & ~rows.is_fresh].sum(0) / training.sum()) * rows.age
     half_life = rows.learned(
-        "baseline",
+        "half-life",
         lambda: np.clip(BASELINE_SHARE * training.sum() / len(past.names), SHORTEST_BASELINE, LONGEST_BASELINE),
     ).item()
-    mean = past.mean("baseline", z - trend, half_life, rows.is_fresh) / (1 - 0.5 ** ((rows.age + 1) / half_life))
-    return (mean + trend) * wanders
+
+    def slope() -> np.ndarray:
+        pairs = np.flatnonzero(training & ~rows.is_fresh)
+        return wanders * (z[pairs] - z[pairs - 1]).sum(0) / max(1, len(pairs))
+
+    def mean(name: str, x: np.ndarray, life: float, restarts: np.ndarray | None = None) -> np.ndarray:
+        seen = (
+            past.number if restarts is None else past.since(f"{name} start", restarts[:, None] | (past.number == 1)) + 1
+        )
+        return past.mean(name, x, life, restarts) / (1 - 0.5 ** (seen / life))
+
+    missed = (rows.elapsed - 1) * rows.is_fresh[:, None]
+    trend = rows.learned("trend", slope) * past.total("clock", 1 + missed)
+    # A wild reading must not stay in a running mean.
+    is_bounded, steady = rows.learned("bounded", lambda: _is_bounded(rows)), past.median("reading", z)
+    level = np.where(is_bounded, steady.clip(-FURTHEST, FURTHEST), z) - trend
+    is_long_gap = rows.is_fresh & (rows.elapsed[:, 0] > half_life)
+    is_early = past.since("long gap", is_long_gap[:, None]) < 2  # for the median
+    baseline = mean("baseline", np.where(is_early, z - trend, level), half_life, is_long_gap) + trend
+    unseen = past.mean("unseen", missed, half_life)
+    before = mean("before", level, half_life) + trend
+    return Wander(baseline * wanders, mean("lately", level, LATELY) + trend, before * wanders, unseen)
 
 
 def distances(rows: Pass, z: np.ndarray, y: np.ndarray) -> np.ndarray:
     """From the training log's levels and their relations, in deviations of a lasting level.
 
-    The more a sensor wanders, the further it may go, though not from those that it moves with in the short run, as `y`
-    shows. A running total may go anywhere.
+    The more a sensor wanders, the further it may go, though not from those that it moves with in the short run. Of a
+    running total, the rate counts. `y` is `z` less its baseline.
     """
+    is_bounded = rows.known["bounded"] > 0
+    x = np.where(is_bounded, z, y)
 
     def tolerated() -> np.ndarray:
-        usual = covariance(rows.smoothed(z, LASTING)[rows.training]) + OF_SINGLE_ROWS * covariance(z[rows.training])
+        usual = covariance(rows.smoothed(x, LASTING)[rows.training]) + OF_SINGLE_ROWS * covariance(x[rows.training])
         together = np.square(correlation(covariance(rows.smoothed(y, LASTING)[rows.training]))[0])
-        wandering = np.square(rows.known["wandering"])
+        wandering = np.square(rows.known["wandering"]) * is_bounded
         return usual + usual * together * ROOM_TO_WANDER * np.outer(wandering, wandering)
 
-    def is_bounded() -> np.ndarray:
-        change = np.diff(rows.readings.values, axis=0)[~rows.past.is_first[1:]]
-        rises, falls = (change > 0).sum(0), (change < 0).sum(0)
-        return (np.minimum(rises, falls) > 0) | (rises + falls < 10)
-
-    return rows.whitened("level axes", z * rows.learned("bounded", is_bounded), SHRINKAGE, tolerated)
+    return rows.whitened("level axes", x, SHRINKAGE, tolerated)

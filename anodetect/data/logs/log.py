@@ -14,7 +14,7 @@ from anodetect.config.keys import predicts_strata
 from anodetect.conformal.events import GAP_PLACES, Course
 from anodetect.conformal.sizes import Guarantee
 from anodetect.console import log
-from anodetect.data.logs.learning import Readings
+from anodetect.data.logs.learning import Readings, clock_leaps, usual_steps
 from anodetect.data.logs.past import Memory
 from anodetect.data.logs.process import VIEWS, Process
 from anodetect.data.logs.times import Clock, in_time_order
@@ -83,7 +83,7 @@ class Log(Table):
         self.clock, self.machine, self.in_time_order = clock, machine, True
         self.machines, self.groups = np.full(len(self), "", object) if self.groups is None else self.groups, None
         self.memory: Memory = {}
-        """What the rows before these have left."""
+        """What the rows before these have left. A monitor puts its own here, before it asks for a batch."""
         self.is_to_train = seconds is not None
         self._encoded_as: list[Column] | None = None
         if seconds is not None:
@@ -97,7 +97,7 @@ class Log(Table):
 
     def _place_rows(self, seconds: np.ndarray) -> None:
         """Each row gets its time and machine, or else an error."""
-        self.seconds, faults = seconds, {}
+        self.seconds, self.local, faults = seconds, self.clock.local(self.grid, seconds), {}
         if self.machine is not None:
             self.machine = self.known(self.machine, "data.group")
             self.machines = self.grid.columns[self.machine].spelled()
@@ -117,7 +117,7 @@ class Log(Table):
 
     def readings_of(self, rows: np.ndarray) -> Readings:
         seconds = self.seconds[rows] if self.clock.columns else np.full(len(rows), np.nan)
-        return Readings(self.readings[rows], seconds, self.machines[rows])
+        return Readings(self.readings[rows], seconds, self.machines[rows], self.local[rows])
 
     def _encode(self, form: TableForm) -> None:
         if form.columns is not self._encoded_as:
@@ -214,12 +214,31 @@ class Log(Table):
         vars(self).pop("_departures", None)
         self.memory = {}
 
+    def _check_against(self, process: Process, rows: np.ndarray) -> None:
+        if len(process.machines) > 1 and not self.machines.any():
+            raise AnodetectError(
+                "This model was fitted on several machines, with groups=. Give those of the new rows to "
+                "model.monitor().step(x, groups=...), or fit it with the name of a column of machines."
+            )
+        if not self.clock.columns or not len(rows):
+            return
+        steps = np.diff(seconds := self.seconds[rows])
+        if len(rows) > FEWEST_TO_TRAIN and not 1 / 3 < (pace := usual_steps(steps)[0] / process.step) < 3:
+            log.warning(
+                f"Its rows lie {pace:.3g} times as far apart in time as in training, so they will look unusual."
+            )
+        last = self.memory.get(self.machines[rows[0]], {}).get("time")
+        if last is not None and (back := seconds[:1] - last) + clock_leaps(back, process.step) < 0:
+            log.warning("These rows are older than the last that the monitor has seen. Give the pieces oldest first.")
+
     @cached_property
     def _departures(self) -> tuple[Tensor, np.ndarray, Course]:
         """In a log to train on, the normal rows outside the test set follow each other, as if no anomaly were there."""
         rows = np.flatnonzero(self.is_anomaly != UNKNOWN) if self.is_to_train else np.arange(len(self))
         process = self.form.process
         rows = self._ordered(rows, process.step if self.clock.columns else 1)
+        if not self.is_to_train:
+            self._check_against(process, rows)
         found = process.departures(self.readings_of(rows), self.memory, rows, len(self))
         if self.is_to_train and len(normal := rows[np.isin(rows, self._normal)]) < len(rows):
             found.features[normal] = process.departures(self.readings_of(normal), {}, normal, len(self)).features[

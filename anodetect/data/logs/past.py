@@ -3,7 +3,7 @@
 import numpy as np
 
 Memory = dict[str, dict[str, np.ndarray]]
-"""By machine, and then by the name that each running value is given."""
+"""By machine, and then by the name that each running value is given. Saved monitors hold these names."""
 TINY = 1e-30
 """Keeps a fading mean from becoming a subnormal number, with which processors are slow."""
 
@@ -53,6 +53,19 @@ class Past:
     def since(self, name: str, happens: np.ndarray) -> np.ndarray:
         """How many rows ago it last happened: 0 where it does."""
         return self.number - self.latest(name, np.where(happens, self.number, np.nan), 0.0)
+
+    def total(self, name: str, x: np.ndarray) -> np.ndarray:
+        """The sum of each machine's rows so far."""
+        sums = x.cumsum(0)
+        sums += (self.carried(name, x, 0.0) - (sums - x)[self.firsts])[self.machine]
+        self.keep(name, sums)
+        return sums
+
+    def median(self, name: str, x: np.ndarray) -> np.ndarray:
+        """Of each row and the two before it, which leaves single wild values out."""
+        last = np.where(self.number < 2, x, self.previous(f"{name}, last", x))
+        before = np.where(self.number < 3, last, self.previous(f"{name}, last but one", last))
+        return x.clip(np.minimum(last, before), np.maximum(last, before))
 
     def mean(self, name: str, x: np.ndarray, half_life: float, restarts: np.ndarray | None = None) -> np.ndarray:
         """A running mean in which a row's weight halves every `half_life` rows. It starts, and `restarts`, from 0."""

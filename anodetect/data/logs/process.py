@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from anodetect.conformal.events import CAUSES, HIGH, JUMPED, LOW, MOST_CAUSES, NOISY, STUCK
+from anodetect.conformal.events import HIGH, JUMPED, LOW, MOST_CAUSES, NOISY, STUCK
 from anodetect.data.logs import levels, shifts, windows
+from anodetect.data.logs.blame import STANDS_OUT, STUCK_BLAME, causes, own_share
 from anodetect.data.logs.cycles import usual_at
 from anodetect.data.logs.learning import Pass, Readings
 from anodetect.data.logs.past import Memory
@@ -16,7 +17,6 @@ VIEWS = ("jump", "level", "activity")
 """Each sensor has one feature of each, in about standard deviations of the training log."""
 VALUES_AT_ONCE, MOST_TO_LEARN = 2**16, 2**20
 STRETCH, ROWS_A_SENSOR = 2000, 20
-STUCK_FEATURE, FEATURE_LIMIT, STUCK_BLAME = -8, 4, 10
 
 
 class Departures(NamedTuple):
@@ -28,53 +28,29 @@ class Departures(NamedTuple):
     is_fresh: np.ndarray
 
 
-def _own_share(alone: np.ndarray) -> np.ndarray:
-    """When one sensor departs, so does its relation to others. The blame is for the one that departs by itself."""
-    size = np.abs(alone)
-    return np.sqrt((size + 0.1) / (size.max(1, keepdims=True) + 0.1))
-
-
-def _causes(blames: dict[int, np.ndarray]) -> np.ndarray:
-    """The sensors with at least half of each row's largest blame, each with the kind of its own largest."""
-    strongest = np.maximum.reduce(list(blames.values()))
-    rows, enough = np.arange(len(strongest)), strongest.max(1) / 2
-    causes = np.empty((len(rows), MOST_CAUSES), np.int16)
-    for place in range(MOST_CAUSES):
-        sensor = strongest.argmax(1)
-        kind = np.array(list(blames))[np.argmax([blame[rows, sensor] for blame in blames.values()], 0)]
-        causes[:, place] = np.where(strongest[rows, sensor] >= enough, sensor * len(CAUSES) + kind, -1)
-        strongest[rows, sensor] = -1
-    return causes
-
-
 def _departures(rows: Pass, machines: list[str]) -> Departures:
     x = rows.past.latest("filled", rows.readings.values.astype(np.float64))
     z = levels.off_usual(rows, x, machines)
-    baseline = levels.baselines(rows, z)
-    y = rows.standardised("recent spread", z - baseline, 1e-6)
+    wander = levels.wander(rows, z)
+    y = rows.standardised("recent spread", z - wander.baseline, 1e-6)
     distances = levels.distances(rows, z, y)
     errors, own_errors = windows.forecast_errors(rows, y)
 
     jump, level = windows.jumps(rows, own_errors, distances), windows.recent_levels(rows, y)
     noise, still = windows.noise(rows, own_errors, "noise"), windows.stillness(rows, np.nan_to_num(x))
-    activity = np.where(still > 0.5, STUCK_FEATURE * still.clip(max=2), noise)
+    features = np.hstack([jump, level, windows.activities(noise, still)], dtype=np.float32)
 
-    lately = rows.past.mean("lately", z.clip(-30, 30), windows.RECENT)
-    far, stepped = shifts.far(rows, distances), shifts.stepped(rows, lately, baseline)
-    away, noisy = np.where(np.abs(stepped) > np.abs(far), stepped, far), shifts.noisy(rows, noise)
+    far, stepped, noisy = shifts.far(rows, distances), shifts.stepped(rows, wander), shifts.noisy(rows, noise)
+    away = np.where(np.abs(stepped) > np.abs(far), stepped, far)
     shifted = np.maximum.reduce([np.abs(away), noisy, still]).max(1) > 1
 
-    height = np.where(np.abs(away) > 1, away, level / FEATURE_LIMIT) * _own_share(
-        lately - baseline * (np.abs(away) <= 1)
-    )
-    blames = {
-        JUMPED: np.abs(jump) / FEATURE_LIMIT * _own_share(np.where(rows.age < 1, z, errors)),
-        HIGH: height,
-        LOW: -height,
-        NOISY: 2 * noisy * _own_share(windows.noise(rows, errors, "noise alone")),
-        STUCK: STUCK_BLAME * (still > 0.5),
-    }
-    return Departures(np.hstack([jump, level, activity], dtype=np.float32), shifted, _causes(blames), rows.is_fresh)
+    jump = np.abs(jump) / STANDS_OUT * own_share(np.where(rows.age < 1, z, errors))
+    level = level / STANDS_OUT * own_share(wander.lately - wander.baseline)
+    away = away * own_share(np.where(away != 0, wander.lately, 0))
+    share = own_share(windows.noise(rows, errors, "noise alone"))
+    passing = {JUMPED: jump, HIGH: level, LOW: -level, NOISY: noise / STANDS_OUT * share}
+    lasting = {HIGH: away, LOW: -away, NOISY: noisy * share, STUCK: STUCK_BLAME * (still > windows.NEARLY_STUCK)}
+    return Departures(features, shifted, causes(passing, lasting, shifted), rows.is_fresh)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +110,7 @@ class Process:
 
     def recentred(self, normal: Readings) -> "Process":
         """With the usual level of each machine in these rows as its centre."""
-        x = normal.values - (usual_at(self.known["cycle"], normal.seconds) if self.has_cycle else 0)
+        x = normal.values - (usual_at(self.known["cycle"], normal.local) if self.has_cycle else 0)
         centres = levels.centres_of(x, normal.machines)
         if len(self.machines) > 1 or len(centres) > 1:
             centres = centres.combine_first(pd.DataFrame(self.known["centres"], self.machines))

@@ -16,6 +16,7 @@ from anodetect.data.tables.grid import Cells, Grid
 from anodetect.data.tables.identifiers import UNIX_TIMES
 
 CLOCK_ONLY = r"^\d\d?[:.]\d\d([:.]\d\d([.,]\d+)?)?( ?[AaPp][Mm])?$"
+ZONE = r":\d\d(?:[.,]\d+)? ?(?P<zone>Z|UTC|[+-][01]\d(?::?[0-5]\d)?)$"
 SPELLINGS = (
     (r"^(\d\d?[-/.]\d\d?[-/.])(\d\d)( |$)", r"\1<century>\2\3"),
     ("<century>", "20"),
@@ -75,10 +76,11 @@ class Clock:
     """One, or a date and a time of day. With none, the rows are taken as they come."""
     day_first: list[bool] = field(default_factory=list)
     """Of dates such as 01/02/2024: the ways that suit the training log. Times that are numbers have none."""
-    per_second: float = 1.0
-    """Of times that are numbers."""
     is_date: bool = False
-    is_zoned: bool = False
+    offset: float | None = None
+    """From UTC, in seconds, if the training log names its zone."""
+    start: float = 0.0
+    """The first time of the training log."""
     mark: str = "."
 
     @classmethod
@@ -91,13 +93,30 @@ class Clock:
         values = cells.numbers([some], mark).values[0]
         are_numbers = len(columns) == 1 and len(values := values[~np.isnan(values)]) > len(some) / 2
         if are_numbers and not 19_000_000 < np.median(values) < 21_000_000:  # 20240131 is a date
-            units = [low / UNIX_TIMES[0][0] for low, high in UNIX_TIMES if low < np.median(values) < high]
-            return cls(columns, per_second=units[0] if units else 1.0, is_date=bool(units), mark=mark)
-        is_zoned = bool(cells.matches(_text(some), r":\d\d(\.\d+)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)$").any())
-        clock = cls(columns, [False, True], is_date=True, is_zoned=is_zoned)
-        if cells.matches(_text(some), r"^\d\d?\.\d\d?\.\d").any():  # whoever writes points puts the day first
-            return replace(clock, day_first=[True])
-        return replace(clock, day_first=clock._best(grid)[0])
+            return cls(columns, is_date=any(low < np.median(values) < high for low, high in UNIX_TIMES), mark=mark)
+        has_points = cells.matches(_text(some), r"^\d\d?\.\d\d?\.\d").any()  # whoever writes them puts the day first
+        clock = cls(columns, [True] if has_points else [False, True], is_date=True)
+        day_first, seconds = clock._best(grid)
+        offset, start = (pd.Series(own).dropna().head(1).tolist() for own in (clock._offsets(grid), seconds))
+        return replace(clock, day_first=day_first, offset=offset[0] if offset else None, start=start[0] if start else 0)
+
+    def _offsets(self, grid: Grid) -> np.ndarray:
+        """From UTC, in seconds, and NaN where a time names no zone."""
+        text = self.text(grid)
+        if not cells.matches(text, ZONE).any():
+            return np.full(len(text), np.nan)
+        zones = pd.Series(pc.struct_field(pc.extract_regex(text, ZONE), "zone").to_pandas(), dtype="category")
+        noon = {zone: pd.Timestamp(f"2000-01-01 12:00{zone.replace('UTC', 'Z')}") for zone in zones.cat.categories}
+        return zones.map({zone: time.utcoffset().total_seconds() for zone, time in noon.items()}).to_numpy(float)
+
+    def local(self, grid: Grid, seconds: np.ndarray) -> np.ndarray:
+        """The times as they are written. Those of another zone than the training log's are taken in that one."""
+        if not self.day_first:
+            return seconds
+        offsets = self._offsets(grid)
+        if self.offset is not None:
+            offsets = np.where(np.abs(offsets - self.offset) > 3600, self.offset, offsets)
+        return seconds + np.nan_to_num(offsets)
 
     def text(self, grid: Grid) -> pa.ChunkedArray:
         parts = [_text(grid.columns[name]) for name in self.columns]
@@ -107,27 +126,33 @@ class Clock:
         return pc.if_else(pc.equal(parts[1], ""), "", pc.binary_join_element_wise(date, parts[1], " "))
 
     def _best(self, grid: Grid) -> tuple[list[bool], np.ndarray]:
-        """The ways that read the most cells, and then leave the fewest and shortest leaps; and the times."""
+        """The ways that read the most cells, and then leave the fewest and shortest leaps; and the times.
+
+        Of two such ways, the times are by the one that is nearer to the training log.
+        """
         text = self.text(grid)
         if len(self.day_first) == 1 or not cells.matches(text, r"^\d\d?[-/.]\d\d?[-/.]").any():
             return self.day_first, _parsed(text, self.day_first[0])
         found = {way: _parsed(text, way) for way in self.day_first}
         faults = {way: (np.isnan(own).sum(), np.nansum(np.abs(np.diff(own)))) for way, own in found.items()}
         best = [way for way in found if faults[way] == min(faults.values())]
-        return best, found[best[0]]
+        return best, min((found[way] for way in best), key=lambda own: np.nansum(np.abs(own - self.start)))
 
     def read(self, grid: Grid) -> np.ndarray:
         """In seconds, and NaN where a row has no time."""
         if self.day_first:
             return self._best(grid)[1]
-        return cells.numbers([grid.columns[self.columns[0]]], self.mark).values[0] / self.per_second
+        values = cells.numbers([grid.columns[self.columns[0]]], self.mark).values[0]
+        for low, high in UNIX_TIMES[1:] if self.is_date else ():  # in parts of a second
+            values[(values > low) & (values < high)] /= low / UNIX_TIMES[0][0]
+        return values
 
     def shown(self, seconds: np.ndarray) -> Any:
         """As results give them: dates, in UTC if the log names its zone, or else the log's own numbers."""
         if not self.is_date:
             return seconds
         times = pd.DatetimeIndex((seconds * 1e6).round().astype("datetime64[us]"))
-        return (times.tz_localize("UTC") if self.is_zoned else times).array
+        return (times.tz_localize("UTC") if self.offset is not None else times).array
 
 
 def _order_of_one(seconds: np.ndarray, step: float) -> tuple[np.ndarray, bool]:

@@ -3,11 +3,14 @@
 import numpy as np
 
 from anodetect.data.logs.learning import Pass, covariance
+from anodetect.data.logs.past import Past
 
 ECHO, RECENT, NOISE = 2, 5, 20
 """Half-lives, in rows."""
 SHRINKAGE, RIDGE = 0.05, 20
 KNEE = 4.0
+NEARLY_STUCK, STUCK = 0.5, -8
+OUTAGES = 2
 STILL = 0.02
 """Of a sensor's mean change from row to row."""
 
@@ -63,6 +66,11 @@ def noise(rows: Pass, errors: np.ndarray, name: str) -> np.ndarray:
     return rows.standardised(f"{name} spread", rows.past.mean(name, energy / usual - 1, NOISE), 0.2).clip(min=0)
 
 
+def activities(noise: np.ndarray, stillness: np.ndarray) -> np.ndarray:
+    """Positive for noise, and negative from half way to being stuck."""
+    return np.where(stillness > NEARLY_STUCK, STUCK * stillness.clip(max=2), noise)
+
+
 def stillness(rows: Pass, x: np.ndarray) -> np.ndarray:
     """For how long a sensor has hardly moved. It is stuck at 1, which is over twice as long as it ever was.
 
@@ -73,7 +81,12 @@ def stillness(rows: Pass, x: np.ndarray) -> np.ndarray:
     still = rows.past.since("move", ~(change <= least))
 
     def stuck_after() -> np.ndarray:
-        longest = still[rows.training].max(0)
-        return np.where(longest < rows.training.sum() / len(rows.past.names) / 10, 2 * longest + 10, np.inf)
+        """A few outages, in which cells are empty, say nothing of the sensor."""
+        is_empty = np.isnan(rows.readings.values)
+        at_rest = Past({}, rows.readings.machines).since("", ~(change <= least) | is_empty)[rows.training]
+        pauses = (still * (np.roll(still, -1, 0) == 0))[rows.training]
+        longest = np.maximum(at_rest.max(0), np.sort(pauses, 0)[-OUTAGES - 1])
+        is_lively = (longest < len(pauses) / len(rows.past.names) / 10) & (is_empty[rows.training].mean(0) < 1)
+        return np.where(is_lively, 2 * longest + 10, np.inf)
 
     return still / rows.learned("stuck after", stuck_after)
