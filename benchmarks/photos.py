@@ -51,7 +51,7 @@ def theirs(name: str, method: str, photos: int | None, score: bool) -> dict[str,
         for file in np.random.default_rng(0).permutation(np.array(sorted(folder(name).glob("train/good/*"))))[:photos]:
             shutil.copy(file, Path(scratch) / "good")
         defects = [path for path in folder(name).glob("test/*") if path.name != "good"]
-        splits = {"abnormal_dir": defects, "normal_test_dir": folder(name) / "test/good", "val_split_mode": "none"}
+        splits: Any = {"abnormal_dir": defects, "normal_test_dir": folder(name) / "test/good", "val_split_mode": "none"}
         data = Folder(name, normal_dir=Path(scratch) / "good", num_workers=0, **splits)
         model = getattr(models, method)(backbone="resnet18", visualizer=False, post_processor=False, evaluator=False)
         engine = Engine(default_root_dir=scratch, logger=False, enable_progress_bar=False, limit_val_batches=0)

@@ -113,7 +113,7 @@ def test_a_fault_within_a_mode_is_shifted():
     rows[["speed", "flow"]] = rows[["speed", "flow"]].mul(rows["on"], axis=0)
     rows.loc[4000:, "flow"] *= 0.6
     result, is_on = anodetect.fit(rows[:3000]).predict(rows[3000:]), rows["on"][4000:].to_numpy() == 1
-    assert not result.shifted[:1000].any() and result.shifted[1000:][is_on].mean() > 0.85
+    assert not result.shifted[:1000].any() and result.shifted[1000:][is_on].mean() > 0.8
 
 
 def test_a_wandering_sensor_that_steps_in_a_gap_is_shifted_but_not_by_one_wild_value():

@@ -16,11 +16,11 @@ WANDERING = 0.2
 """A sensor wanders if the means of eight stretches of the training log hold this share of its variance."""
 BASELINE_SHARE, SHORTEST_BASELINE, LONGEST_BASELINE = 0.01, 25, 200
 """The half-life of a wandering sensor's running mean: a share of the training log, within these rows."""
-LATELY, LASTING = 5, 8
+NOW, LATELY, LASTING = 1, 6, 8
 """Half-lives, in rows."""
 FURTHEST = 30
 """In standard deviations. A running mean takes a reading beyond it as no further."""
-OF_SINGLE_ROWS, ROOM_TO_WANDER, SHRINKAGE = 0.2, 80, 0.005
+OF_SINGLE_ROWS, ROOM_TO_WANDER, SHRINKAGE = 0.2, 40, 0.005
 
 
 def centres_of(x: np.ndarray, machines: np.ndarray) -> pd.DataFrame:
@@ -77,8 +77,10 @@ class Wander(NamedTuple):
 
     baseline: np.ndarray
     """It starts afresh after a long gap."""
-    lately: np.ndarray
-    """Any sensor's level over the last few rows."""
+    now: np.ndarray
+    """Any sensor's level in the last rows."""
+    moved: np.ndarray
+    """How far that is from its level a few rows ago."""
     before: np.ndarray
     """As the baseline, but it goes on across gaps."""
     unseen: np.ndarray
@@ -113,7 +115,8 @@ def wander(rows: Pass, z: np.ndarray) -> Wander:
     baseline = mean("baseline", np.where(is_early, z - trend, level), half_life, is_long_gap) + trend
     unseen = past.mean("unseen", missed, half_life)
     before = mean("before", level, half_life) + trend
-    return Wander(baseline * wanders, mean("lately", level, LATELY) + trend, before * wanders, unseen)
+    now, lately = mean("now", level, NOW), mean("lately", level, LATELY)
+    return Wander(baseline * wanders, now + trend, (now - lately) * wanders, before * wanders, unseen)
 
 
 def distances(rows: Pass, z: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -45,8 +45,8 @@ def _departures(rows: Pass, machines: list[str]) -> Departures:
     shifted = np.maximum.reduce([np.abs(away), noisy, still]).max(1) > 1
 
     jump = np.abs(jump) / STANDS_OUT * own_share(np.where(rows.age < 1, z, errors))
-    level = level / STANDS_OUT * own_share(wander.lately - wander.baseline)
-    away = away * own_share(np.where(away != 0, wander.lately, 0))
+    level = level / STANDS_OUT * own_share(wander.now - wander.baseline)
+    away = away * own_share(np.where(away != 0, wander.now, 0))
     share = own_share(windows.noise(rows, errors, "noise alone"))
     passing = {JUMPED: jump, HIGH: level, LOW: -level, NOISY: noise / STANDS_OUT * share}
     lasting = {HIGH: away, LOW: -away, NOISY: noisy * share, STUCK: STUCK_BLAME * (still > windows.NEARLY_STUCK)}

@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 
 from anodetect.data.logs.learning import Pass
-from anodetect.data.logs.levels import LASTING, WANDERING, Wander
+from anodetect.data.logs.levels import LASTING, Wander
 from anodetect.data.logs.past import Past
 
 FAR, NOISY, STEP = 3.5, 8, 2
 """The least limits, in the deviations of each measure."""
-QUANTILE, MARGIN, CAUTION = 0.995, 1.5, 4
+QUANTILE, MARGIN, CAUTION = 0.995, 1.5, 3
 MOST_AT_ONCE = 3
 """In limits. No single row can then make a lasting level."""
 WELL_BACK, MOST_TIME_HAD = 0.65, 3
@@ -75,8 +75,8 @@ def stepped(rows: Pass, wander: Wander) -> np.ndarray:
 
     One that leaves its training range by a step is away until it is back.
     """
-    level, time_had = wander.lately, np.sqrt(1 + wander.unseen).clip(max=MOST_TIME_HAD)
-    moved = (level - wander.before) * (rows.known["wandering"] > WANDERING) / time_had
+    level, time_had = wander.now, np.sqrt(1 + wander.unseen).clip(max=MOST_TIME_HAD)
+    moved = wander.moved / time_had
     is_step = np.abs(moved) > _limits(rows, "step limit", lambda: moved, STEP)
     ways = _until_back(rows.past, level, wander.before, np.sign(moved) * is_step)
     reach = rows.learned("reach", lambda: OUTSIDE * np.abs(level).max(0).clip(min=1))
