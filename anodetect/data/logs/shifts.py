@@ -12,7 +12,7 @@ from anodetect.data.logs.past import Past
 
 FAR, NOISY, STEP = 3.5, 8, 2
 """The least limits, in the deviations of each measure."""
-QUANTILE, MARGIN, CAUTION = 0.995, 1.5, 3
+QUANTILE, MARGIN, CAUTION = 0.995, 1.5, 4
 MOST_AT_ONCE = 3
 """In limits. No single row can then make a lasting level."""
 WELL_BACK, MOST_TIME_HAD = 0.65, 3
