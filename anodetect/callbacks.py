@@ -25,6 +25,7 @@ LOGGED = (
     "plain_auroc",
     "average_precision",
     "pixel_auroc",
+    "aupro",
     "false_anomaly_rate",
     "detection_rate",
     "batch_p_value",

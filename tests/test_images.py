@@ -11,7 +11,7 @@ import anodetect
 from anodetect import AnodetectError
 from anodetect.data.datamodule import DataModule
 from anodetect.data.images.folder import ImageFiles
-from anodetect.data.images.pixels import read_image
+from anodetect.data.images.reading import read_image
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ def test_a_file_as_people_save_it_gives_the_clean_score(name, model, tmp_path):
 
 def test_transparent_parts_are_white(tmp_path):
     Image.new("RGBA", (4, 4), (0, 0, 0, 0)).save(tmp_path / "clear.png")
-    assert read_image(tmp_path / "clear.png").min() == 1
+    assert read_image(tmp_path / "clear.png").min() == 255
 
 
 def test_arrays_of_any_layout_and_type_agree(model):

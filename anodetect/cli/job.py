@@ -26,8 +26,8 @@ from anodetect.runs.samples import write_samples
 def _anchored(config: dict[str, Any], cwd: Path) -> dict[str, Any]:
     """A copy whose files are found from where the command was typed, wherever Hydra runs the job."""
     config = copy.deepcopy(config)
-    for owner, key in ((config, "ckpt_path"), (config["features"], "weights")):
-        if cwd != Path.cwd() and owner.get(key) not in (None, "last"):
+    for owner, key in ((config, "ckpt_path"), (config["features"], "weights"), (config["data"], "region")):
+        if cwd != Path.cwd() and isinstance(owner.get(key), str) and owner[key] != "last":
             owner[key] = str(cwd / Path(owner[key]).expanduser())
     return config
 

@@ -77,6 +77,7 @@ def _watching(folders: list[RunFolder]) -> Iterator[None]:
 def _fetch_weights(config: dict[str, Any]) -> None:
     from anodetect.data.inputs import kind_of
     from anodetect.detectors.factory import class_and_spec
+    from anodetect.features.grids import NETWORKS, weights_in
     from anodetect.features.pretrained import ARCHITECTURES
     from anodetect.features.weights import weights_file
 
@@ -85,7 +86,10 @@ def _fetch_weights(config: dict[str, Any]) -> None:
     if predicts_strata(config):
         needed.append(vector_features(config["features"], kind))
     for features in needed:
-        if "weights" in features:
+        if features["name"] == "grids":
+            for name in NETWORKS:
+                weights_file(ARCHITECTURES[name], weights_in(features["weights"], name))
+        elif "weights" in features:
             weights_file(ARCHITECTURES.get(features["name"], features["name"]), features["weights"])
 
 

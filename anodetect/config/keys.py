@@ -13,7 +13,9 @@ GoldsteinTable = Literal[
     "pen-global", "pen-local", "satellite", "shuttle", "kdd99"
 ]  # fmt: skip
 GOLDSTEIN = list(get_args(GoldsteinTable))
-OBJECTIVES = dict.fromkeys(("auroc", "plain_auroc", "average_precision", "pixel_auroc", "detection_rate"), "maximize")
+OBJECTIVES = dict.fromkeys(
+    ("auroc", "plain_auroc", "average_precision", "pixel_auroc", "aupro", "detection_rate"), "maximize"
+)
 OBJECTIVES |= dict.fromkeys(("validation_loss", "fit_seconds"), "minimize")
 DEVICE_KEYS = ("accelerator", "devices", "jobs_per_gpu")
 PASSED_TO_MEMBERS = (
@@ -70,9 +72,16 @@ class Own(Data):
     exclude: list[Name] | Name | None = None
 
 
+def _is_region(region: Any) -> bool:
+    is_box = isinstance(region, list) and len(region) == 4 and all(type(side) in (int, float) for side in region)
+    return region is None or is_box or (isinstance(region, str) and region != "")
+
+
 class Folder(Own):
     kind: None
     size: Annotated[int, Field(ge=65, le=1024)]
+    smallest_defect: Positive | None = None
+    region: Annotated[Any, rule(_is_region, "must be [left,top,right,bottom], or the path of a mask file")] = None
 
 
 class Classes(Folder):

@@ -22,7 +22,7 @@ class Option(Schema):
     """The keys of a model's config that are not arguments of its class."""
 
     label: Name | None = None
-    takes: Literal["anything", "pixels", "patches"] = "anything"
+    takes: Literal["anything", "pixels", "patches", "grids"] = "anything"
     default_features: dict[Literal["grey", "colour", "photo", "table", "log"], Choice] = dict.fromkeys(KINDS, "raw")  # type: ignore[arg-type]
 
 
@@ -35,6 +35,7 @@ class Auto(Schema):
     table: Choice
     log: Choice = "surprise"
     pixels: Choice
+    network: Choice = "patch_knn"
 
 
 def kinds_of(data: dict[str, Any]) -> list[str]:
@@ -66,6 +67,10 @@ def _features(model: dict[str, Any], chosen: dict[str, Any], kind: str) -> dict[
         raise AnodetectError(f"features={features['name']} needs images, not a table. Use features=raw.")
     if own.takes == "pixels" and features["name"] != "raw":
         raise AnodetectError(f"model={name} works on pixels, not on features={features['name']}. Use features=raw.")
+    if (own.takes == "grids") != (features["name"] == "grids"):
+        raise AnodetectError(
+            "model=inspector and features=grids work only with each other. For one network, use model=patch_knn."
+        )
     if "blocks" in features:
         if own.takes != "patches":
             features["blocks"] = None
@@ -76,7 +81,11 @@ def _features(model: dict[str, Any], chosen: dict[str, Any], kind: str) -> dict[
 
 def auto_key(features: str, kind: str) -> str:
     """The key of `model=auto` that decides."""
-    return "pixels" if features == "raw" and kind not in TABULAR else "grey" if features == "gradients" else kind
+    if features == "raw" and kind not in TABULAR:
+        return "pixels"
+    if features == "gradients":
+        return "grey"
+    return "network" if kind == "photo" and features not in ("auto", "grids") else kind
 
 
 def detector_spec(model: dict[str, Any], features: dict[str, Any], kind: str) -> dict[str, Any]:
@@ -103,7 +112,7 @@ def members_of(spec: dict[str, Any]) -> list[dict[str, Any]]:
 
 def vector_features(features: dict[str, Any], kind: str) -> dict[str, Any]:
     """The features by which samples of this kind are compared as wholes."""
-    return _features(option("model", "knn"), features, kind)
+    return _features(option("model", "knn"), {"name": "auto"} if features["name"] == "grids" else features, kind)
 
 
 def in_words(spec: dict[str, Any]) -> str:

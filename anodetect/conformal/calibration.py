@@ -168,11 +168,10 @@ class Calibration:
                 )
         return Decision(p, cut, (p <= cut) & guarantee.lets_flag(scores))
 
-    def alarming(self, values: np.ndarray, guarantee: Guarantee, cut: float, stratum: str | None) -> np.ndarray:
-        """Which values of a heat map would be flagged as the score of a sample with this cut and stratum."""
-        strata = None if stratum is None else np.full(values.size, stratum)
-        p = self.deciding_p_values(values.ravel(), guarantee, strata).reshape(values.shape)
-        return (p <= cut) & guarantee.lets_flag(values)
+    def lowest_alarming(self, guarantee: Guarantee, cut: float, stratum: str | None) -> float:
+        """The score from which on a sample with this cut and stratum is flagged, up to rounding."""
+        passing = self._references[guarantee.needs_split][stratum or ""].highest_passing(cut)
+        return max(passing + self.atol + self.rtol * abs(passing), guarantee.threshold or -np.inf)
 
     def batch_p_value(
         self, scores: np.ndarray, strata: np.ndarray | None = None, groups: np.ndarray | None = None

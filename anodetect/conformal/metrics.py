@@ -22,3 +22,14 @@ def binned_auroc(normal: np.ndarray, anomalous: np.ndarray) -> float | None:
     if not normal.sum() or not anomalous.sum():
         return None
     return float((anomalous / anomalous.sum()) @ ((normal.cumsum() - normal / 2) / normal.sum()))
+
+
+def binned_aupro(normal: np.ndarray, by_region: np.ndarray, limit: float = 0.3) -> float | None:
+    """The mean share of each defect that is covered, averaged over false positive rates up to `limit`.
+
+    In `by_region`, the pixels of each defect weigh 1 together (Bergmann et al. 2021).
+    """
+    if not normal.sum() or not by_region.sum():
+        return None
+    false, covered = (np.append(0, side[::-1].cumsum()) / side.sum() for side in (normal, by_region))
+    return float(np.interp((np.arange(3000) + 0.5) * limit / 3000, false, covered).mean())

@@ -89,7 +89,7 @@ class DataModule(LightningDataModule):
         chosen = Choices.of({key: options.pop(key, None) for key in TABLE_KEYS})
         self = cls(options.pop("data", "folder"), **options)
         data = self.config["data"]
-        source = source_of(normal, data["size"], chosen)
+        source = source_of(normal, chosen)
         for name, key, value in (("groups", "group", groups), ("strata", "stratum", strata)):
             if isinstance(value, str):
                 data[key] = value

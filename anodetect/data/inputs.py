@@ -14,12 +14,14 @@ from torch.utils.data import DataLoader, Dataset
 
 from anodetect.config.resolve import TABULAR, kinds_of
 from anodetect.conformal.labels import spell
-from anodetect.console import log
+from anodetect.console import log, quietly
 from anodetect.data.contamination import spare_anomalies
 from anodetect.data.datasets import unpacked
 from anodetect.data.development import third_of_test, use_sixth_of_training, use_third_of_test
 from anodetect.data.images import folder
 from anodetect.data.images.arrays import ImageArray
+from anodetect.data.images.form import Framing
+from anodetect.data.images.source import Images
 from anodetect.data.logs.finding import log_or_table
 from anodetect.data.logs.log import Log, LogForm
 from anodetect.data.public import sets
@@ -62,21 +64,19 @@ def _table(name: str, x: pd.DataFrame | Grid, chosen: Choices | None) -> Table:
     return Table(name, grid, chosen)
 
 
-def _in_memory(
-    x: Any, name: str, photo_size: int = 0, chosen: Choices | None = None, form: Form | None = None
-) -> Source:
+def _in_memory(x: Any, name: str, chosen: Choices | None = None, form: Form | None = None) -> Source:
     if isinstance(x, Dataset | DataLoader):
         x = unpacked(x)
     if isinstance(x, list | tuple) and x and all(is_path(i) or isinstance(i, Image.Image) for i in x):
         files = [existing(i) if is_path(i) else i for i in x]
         ids = [file.as_posix() if isinstance(file, Path) else f"image {i}" for i, file in enumerate(files)]
-        return folder.ImageFiles(name, files, ids, photo_size)
+        return folder.ImageFiles(name, files, ids)
     if isinstance(x := _as_frame(x, is_to_score=form is not None), pd.DataFrame | Grid):
         return _table(name, x, chosen)
     try:
         array = _as_array(x)
     except ValueError:
-        return ImageArray(name, _images_of_several_sizes(x, name), photo_size)
+        return ImageArray(name, _images_of_several_sizes(x, name))
     if array.dtype.names:
         return _table(name, pd.DataFrame(array), chosen)
     is_list_of_images = isinstance(x, list | tuple) and array.ndim > 2 and hasattr(x[0], "shape")
@@ -89,7 +89,7 @@ def _in_memory(
             f"{name} is {type(x).__name__} of shape {array.shape}. Give rows (n, columns), images (n, height, width) "
             "with or without channels, a DataFrame, a torch Dataset or DataLoader, or the path of a folder or table."
         )
-    return ImageArray(name, _as_tensor(array), photo_size)
+    return ImageArray(name, _as_tensor(array))
 
 
 def _as_array(x: Any) -> np.ndarray:
@@ -123,16 +123,16 @@ def _all_normal(source: Source) -> Source:
     return source
 
 
-def source_of(x: Any, photo_size: int, chosen: Choices) -> Source:
+def source_of(x: Any, chosen: Choices) -> Source:
     """The user's normal samples."""
     if not is_path(x):
         if chosen.sheet is not None:
             raise AnodetectError("sheet= is for the path of a spreadsheet. Leave it out.")
-        source = _all_normal(_in_memory(x, "The data", photo_size, chosen))
+        source = _all_normal(_in_memory(x, "The data", chosen))
     elif (path := existing(x)).is_dir():
-        source = folder.training_folder(path, photo_size)
+        source = folder.training_folder(path)
     else:
-        source = _all_normal(_in_memory(read_table(path, chosen.sheet), str(x), photo_size, chosen))
+        source = _all_normal(_in_memory(read_table(path, chosen.sheet), str(x), chosen))
     if not isinstance(source, Table) and replace(chosen, exclude=None) != Choices():
         raise AnodetectError(f"{source.name} holds images, so it takes no columns, missing, id or time.")
     return source
@@ -146,7 +146,7 @@ def source_to_score(x: Any, form: Form, sheet: Any = None, is_normal: bool = Fal
     if not is_path(x):
         source = _in_memory([x] if isinstance(x, Image.Image) else x, "The input", form=form)
     elif (path := existing(x)).is_dir() or path.suffix.lower() in folder.SUFFIXES:
-        source = folder.training_folder(path, 0) if is_normal and path.is_dir() else folder.input_images(path)
+        source = folder.training_folder(path) if is_normal and path.is_dir() else folder.input_images(path)
     else:
         source = _in_memory(read_table(path, sheet, form if isinstance(form, TableForm) else None), str(x), form=form)
     if isinstance(source, Table) != (form.kind in TABULAR):
@@ -170,7 +170,11 @@ def annotation(source: Source, value: Any, key: str, feature: bool = False) -> n
 
 
 def annotate(source: Source, data: dict[str, Any], seed: int) -> Source:
-    """Apply `data.group`, `data.stratum`, `data.label` and `data.time`. The user's own table may turn out a log."""
+    """Apply the keys of `data` that say what its samples are. The user's own table may turn out a log."""
+    if isinstance(source, Images):
+        source.framing = Framing.of(data)
+    elif keys := [key for key in ("region", "smallest_defect") if data.get(key) is not None]:
+        raise AnodetectError(f"{source.name} is a table, so it takes no {keys[0]}.")
     if (group := data.get("group")) is not None:
         source.groups = np.arange(len(source)) if group == "none" else annotation(source, group, "data.group")
     if (stratum := data.get("stratum")) is not None:
@@ -227,7 +231,8 @@ def kind_of(config: dict[str, Any]) -> str:
 def kind_in(source: Source) -> str:
     if isinstance(source, Table):
         return source.kind
-    return source.learn_form(np.flatnonzero(~source.in_test)[:: 1 + len(source) // 20]).kind
+    with quietly():
+        return source.learn_form(np.flatnonzero(~source.in_test)[:: 1 + len(source) // 20]).kind
 
 
 def open_source(config: dict[str, Any]) -> Source:
@@ -238,7 +243,7 @@ def open_source(config: dict[str, Any]) -> Source:
         raise AnodetectError(f"data={data['source']} needs data.path, the place of your data.")
     match data["source"]:
         case "folder":
-            source = folder.training_folder(existing(data["path"]), data["size"])
+            source = folder.training_folder(existing(data["path"]))
         case "table":
             source = _in_memory(
                 read_table(existing(data["path"]), data.get("sheet")), data["path"], chosen=Choices.of(data)
@@ -251,7 +256,7 @@ def open_source(config: dict[str, Any]) -> Source:
         case "toy":
             source = sets.toy(data, seed)
         case "classes":
-            source = folder.class_folders(existing(data["path"]), data["size"])
+            source = folder.class_folders(existing(data["path"]))
         case name:
             source = sets.images(name, data["classes"])
     if data.get("setting"):

@@ -12,6 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from anodetect.conformal.marks import Frame
 from anodetect.conformal.sizes import Guarantee
 from anodetect.console import progress
 from anodetect.errors import AnodetectError
@@ -111,6 +112,10 @@ class Source(ABC):
     def learn_form(self, indices: np.ndarray, to_cross: bool = False) -> Form:
         """The form that suits these samples. If they are `to_cross`-calibrate, it must hardly depend on any one."""
 
+    def frames_of(self, indices: np.ndarray) -> list[Frame]:
+        """Of images that have been in a batch: where a heat map lies in each."""
+        return []
+
     def loses_by_crossing(self, indices: np.ndarray) -> bool:
         """Whether that form would lack something."""
         return False
@@ -159,7 +164,7 @@ class Samples:
     indices: np.ndarray
     groups: np.ndarray | None = None
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
-    extracted: dict[Any, tuple[np.ndarray, Tensor]] = field(default_factory=dict)
+    extracted: dict[Any, tuple[np.ndarray, Any]] = field(default_factory=dict)
     """Features that are already computed, with the indices of their samples. All subsets share this."""
     calibrate_too: bool = False
     """Whether these training samples are cross-calibrated. What is not refitted must hardly depend on them."""

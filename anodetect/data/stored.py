@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from anodetect.data.images.pixels import ImageForm
+from anodetect.data.images.form import ImageForm
 from anodetect.data.logs.log import LogForm
 from anodetect.data.logs.process import Process
 from anodetect.data.logs.times import Clock

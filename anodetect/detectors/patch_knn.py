@@ -1,17 +1,15 @@
 """Nearest neighbours of image patches."""
 
-from typing import Any
-
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from anodetect.config.schema import Count, Positive, Schema, Several
 from anodetect.data.source import Samples
 from anodetect.detectors.base import Detector
 from anodetect.detectors.gaussian import principal_axes
-from anodetect.detectors.hull import hull_distance
 from anodetect.detectors.neighbours import Bank
+from anodetect.detectors.patches import Patches, with_scores
 
 WHITENING = 0.125
 """Principal axes are divided by this power of their variance. Full whitening would be 0.5."""
@@ -19,15 +17,6 @@ WHITENING = 0.125
 
 def patches_of(z: Tensor) -> Tensor:
     return z.permute(0, 2, 3, 1).flatten(0, 2)
-
-
-class Patches(nn.Module):
-    points: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.bank = Bank()
-        self.register_buffer("points", torch.zeros(0))
 
 
 class PatchKNNConfig(Schema):
@@ -40,7 +29,7 @@ class PatchKNNConfig(Schema):
     blur: Positive
 
 
-class PatchKNN(Detector):
+class PatchKNN(Patches, Detector):
     """Compares each patch of pretrained features with a memory bank of normal patches, as PatchCore does.
 
     The bank is a uniform sample of `most` patches from `most_images` images, in place of PatchCore's slow
@@ -52,19 +41,7 @@ class PatchKNN(Detector):
     """
 
     config: PatchKNNConfig
-    mean: Tensor
-    axes: Tensor
-    points: Tensor
-    owners: Tensor
-    """The index of the image that each point is from."""
-    is_steady = True
-
-    def build(self) -> None:
-        self.bank = Bank()
-        self.accepted: Any = nn.ModuleList()
-        """The `Patches` of each update."""
-        for name in ("mean", "axes", "points", "owners"):
-            self.register_buffer(name, torch.zeros(0))
+    is_steady = accepts_patches = True
 
     def fit(self, samples: Samples) -> None:
         self.features.fit(samples)
@@ -81,33 +58,16 @@ class PatchKNN(Detector):
             variances, axes = variances[: self.config.components], axes[:, : self.config.components]
             axes = axes / (variances + 0.01 * variances.mean() + 1e-12) ** WHITENING
         self.mean, self.axes = mean.float(), axes.float()
-        points = (patches - self.mean) @ self.axes
-        kept = self.bank.fit(points[:, : self.config.search_components])
-        self.points, self.owners = points[kept], torch.from_numpy(samples.indices[images]).to(z.device)[kept]
-
-    def _queries(self, z: Tensor) -> Tensor:
-        return (patches_of(z) - self.mean) @ self.axes
-
-    def _neighbours(self, queries: Tensor, bank: Bank) -> Tensor:
-        return bank.search(queries[:, : self.config.search_components], self.config.k)[1]
-
-    def _distances(self, queries: Tensor, bank: Bank) -> Tensor:
-        distances = hull_distance(queries, self.points, self._neighbours(queries, bank), self.config.ridge)
-        for patches in self.accepted:
-            neighbours = self._neighbours(queries, patches.bank)
-            distances = distances.minimum(hull_distance(queries, patches.points, neighbours, self.config.ridge))
-            distances = distances.minimum((queries - patches.points[neighbours[:, 0]]).norm(dim=1))
-        return distances
+        self.remember(self.on_axes(patches), torch.from_numpy(samples.indices[images]))
 
     def _heat(self, z: Tensor, bank: Bank) -> Tensor:
-        """Of one image at a time: rounding that varied with the batch could change a patch's neighbours."""
-        distances = self._distances(self._queries(z), bank)
+        distances = self.distances(self.on_axes(patches_of(z)), bank)
         steps = torch.arange(self.shape[1]).to(z)
         blur = (-((steps[:, None] - steps) ** 2) / (2 * self.config.blur**2)).softmax(1)
         return blur @ distances.view(self.shape[1:]) @ blur.T
 
     def assess(self, z: Tensor) -> dict[str, Tensor]:
-        return _with_scores([self._heat(image, self.bank) for image in z.split(1)])
+        return with_scores([self._heat(image, self.bank) for image in z.split(1)])
 
     def score(self, z: Tensor) -> Tensor:
         return self.assess(z)["score"]
@@ -120,23 +80,10 @@ class PatchKNN(Detector):
         groups, heat = samples.indices if samples.groups is None else samples.groups, []
         images = (image for batch in self.features.batches(samples, "Calibrating") for image in batch.split(1))
         for group, image in zip(groups, images, strict=True):
-            is_own = torch.isin(self.owners, torch.from_numpy(samples.indices[groups == group]).to(image.device))
-            heat.append(self._heat(image, self.bank.without(is_own.nonzero()[:, 0])))
-        return _with_scores(heat)
+            heat.append(self._heat(image, self.bank_without(torch.from_numpy(samples.indices[groups == group]))))
+        return with_scores(heat)
 
     scored_own = scored_left_out
 
     def accept(self, samples: Samples, usual: float) -> None:
-        """Their patches beyond a `usual` distance, or the `most` furthest, make a bank that only lowers distances."""
-        points, distances = self.points[:0], self.points.new_zeros(0)
-        for z in self.features.batches(samples):
-            points = torch.cat([points, queries := self._queries(z)])
-            distances = torch.cat([distances, self._distances(queries, self.bank)])
-            distances, kept = distances.topk(min(max(1, int((distances > usual).sum())), self.config.most))
-            points = points[kept]
-        self.accepted.append(patches := Patches())
-        patches.points = points[patches.bank.fit(points[:, : self.config.search_components])]
-
-
-def _with_scores(heat: list[Tensor]) -> dict[str, Tensor]:
-    return {"score": (maps := torch.stack(heat)).amax((1, 2)), "heat": maps}
+        self.accept_patches(map(patches_of, self.features.batches(samples)), usual)

@@ -65,7 +65,8 @@ def _model(checkpoint: Checkpoint) -> Any:
 
 def _open(model: Any, upload: Upload) -> Any:
     """The upload as a source, read into memory."""
-    from anodetect.data.images.pixels import read_image
+    from anodetect.data.images.pixels import to_unit
+    from anodetect.data.images.reading import read_image
 
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, f"upload{Path(upload.name).suffix[:10]}")).write_bytes(upload.content)
@@ -76,7 +77,7 @@ def _open(model: Any, upload: Upload) -> Any:
         except AnodetectError as error:
             cause = str(error).removeprefix(f"{file}: ").replace(str(file), "it").replace(folder, "it")
             raise AnodetectError(f"{upload.name}: {cause}") from None
-    source = model.open(1 - image if upload.inverted else image, with_strata=False)
+    source = model.open(1 - to_unit(image) if upload.inverted else image, with_strata=False)
     source.ids = np.array([upload.name], dtype=object)
     source.strata = None if upload.stratum is None else np.array([upload.stratum], dtype=object)
     return source

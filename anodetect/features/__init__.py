@@ -7,10 +7,11 @@ from anodetect.config.schema import check_arguments
 from anodetect.errors import AnodetectError, choices
 from anodetect.features.base import Features
 from anodetect.features.gradients import Gradients
+from anodetect.features.grids import Grids
 from anodetect.features.pretrained import ARCHITECTURES, Pretrained
 from anodetect.features.raw import Raw
 
-FEATURES: dict[str, Any] = {"raw": Raw, "gradients": Gradients}
+FEATURES: dict[str, Any] = {"raw": Raw, "gradients": Gradients, "grids": Grids}
 
 __all__ = ["Features", "build_features", "check_features"]
 

@@ -105,8 +105,11 @@ class Pretrained(Features):
     def train(self, mode: bool = True) -> "Pretrained":
         return super().train(False)
 
+    def _state(self) -> dict[str, Tensor]:
+        return state_for(self._create("meta"), self.architecture, self.weights)
+
     def learn(self, train: Samples) -> None:
-        state = state_for(self._create("meta"), self.architecture, self.weights)
+        state = self._state()
         for name, own in self.network.state_dict().items():
             own.zero_() if name.endswith("num_batches_tracked") else own.copy_(state[name])
         self.low_precision.fill_(
@@ -151,11 +154,14 @@ class Pretrained(Features):
             return cache.cached(compute, x, f"{self.settings}-{'x'.join(map(str, x.shape[1:]))}", self.shape[0])
         return compute(x)
 
+    def _as_input(self, x: Tensor) -> Tensor:
+        x = (x - x.new_tensor(self.mean).view(3, 1, 1)) / x.new_tensor(self.deviation).view(3, 1, 1)
+        return x.to(dtype=next(self.network.parameters()).dtype, memory_format=torch.channels_last)
+
     def _compute(self, x: Tensor) -> Tensor:
         if x.shape[2:] != (self.size, self.size):
             x = F.interpolate(x, self.size, mode="bicubic", antialias=max(x.shape[2:]) > self.size)
-        x = (x - x.new_tensor(self.mean).view(3, 1, 1)) / x.new_tensor(self.deviation).view(3, 1, 1)
-        x = x.to(dtype=next(self.network.parameters()).dtype, memory_format=torch.channels_last)
+        x = self._as_input(x)
         if not self.blocks:
             return F.normalize(self.network(x).float())
         grids = self.network.forward_intermediates(x, indices=self.blocks, intermediates_only=True)

@@ -171,7 +171,8 @@ class Model(CalibratedScorer):
         for row in np.flatnonzero(np.isnan(assessment.scores)):
             errors[row] = source.errors[samples.indices[row]]
         ids, strata = source.names_of(samples.indices)["id"], assessment.strata
-        prediction = predicted(self.calibration, guarantee, assessment.scores, strata, errors, ids, assessment.heat)
+        heat, frames = assessment.heat, None if assessment.heat is None else source.frames_of(samples.indices)
+        prediction = predicted(self.calibration, guarantee, assessment.scores, strata, errors, ids, heat, frames)
         if isinstance(source, Log):
             return over_time(self, source, samples.indices, prediction, guarantee, {} if raised is None else raised)
         return prediction

@@ -116,7 +116,9 @@ def _scorer(detector: Detector, train: Samples, config: dict[str, Any]) -> Score
     scorer = Scorer(detector, classes).to(train.device).eval()
     if scorer.classifier is not None:
         scorer.classifier.fit(train, names)
-    if (part := scorer.remembering).is_steady and not hasattr(part, "bank"):  # for `update`
+    if (
+        (part := scorer.remembering).is_steady and not hasattr(part, "bank") and not part.accepts_patches
+    ):  # for `update`
         examples = train[torch.randperm(len(train))[: examples_for(part.width)].numpy()]
         scorer.examples = part.scaler(part.features.extract(examples)).flatten(1)
     return scorer

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
 
 from anodetect.config.resolve import in_words
 from anodetect.conformal import intervals, metrics
@@ -15,13 +14,11 @@ from anodetect.conformal.following import log_metrics
 from anodetect.conformal.prediction import Prediction, of_rows
 from anodetect.conformal.rates import alarm_metrics
 from anodetect.conformal.sizes import Guarantee, chance_range
-from anodetect.data.images.folder import ImageFiles
-from anodetect.data.images.pixels import read_image, thumbnails
+from anodetect.data.images.pixels import thumbnails
 from anodetect.data.source import UNKNOWN, Samples
-from anodetect.errors import AnodetectError
 from anodetect.model.calibrated import Model
+from anodetect.model.localisation import pixel_metrics
 
-PIXEL_BINS = 4096
 MOST_THUMBNAILS = 1000
 
 
@@ -90,7 +87,7 @@ class Evaluator:
             **{f"plain_{name}": value for name, value in plain_accuracy.items()},
             "score_kind": kind,
             **self._about_the_guarantee(samples, scores, strata, groups),
-            **({} if heat is None else {"pixel_auroc": _pixel_auroc(samples, heat)}),
+            **({} if heat is None else pixel_metrics(samples, heat)),
             "alpha": None if self.guarantee.fdr else self.guarantee.alpha,
             "confidence": self.guarantee.confidence,
             "fdr": self.guarantee.fdr,
@@ -180,29 +177,6 @@ def _gap(samples: Samples, scores: np.ndarray, calibration: np.ndarray) -> list[
     is_anomaly = samples.source.is_anomaly[samples.indices]
     normal, anomalous = np.append(calibration, scores[is_anomaly == 0]), scores[is_anomaly == 1]
     return [float(normal.max()), float(anomalous.min())] if len(anomalous) and normal.max() < anomalous.min() else None
-
-
-def _pixel_auroc(samples: Samples, heat: np.ndarray) -> float | None:
-    """Over the normal images and the defective ones that have a mask, at the size that the model sees."""
-    source = samples.source
-    if not isinstance(source, ImageFiles) or not source.masks:
-        return None
-    size, counts = source.form.shape[1:], np.zeros((2, PIXEL_BINS))
-    bins = torch.from_numpy((heat - heat.min()) / (np.ptp(heat) or 1) * (PIXEL_BINS - 1)).float()
-    for index, grid in zip(samples.indices.tolist(), bins, strict=True):
-        if index in source.masks:
-            try:
-                mask = F.interpolate(read_image(source.masks[index]).amax(0)[None, None], size, mode="nearest-exact")
-            except AnodetectError as error:
-                raise AnodetectError(f"{source.masks[index]}: {error}") from None
-            defect = (mask > mask.max() / 2).numpy().ravel()
-        elif source.is_anomaly[index] == 0:
-            defect = np.zeros(size, dtype=bool).ravel()
-        else:
-            continue
-        pixels = F.interpolate(grid[None, None], size, mode="bilinear").round().long().numpy().ravel()
-        counts += np.bincount(pixels + PIXEL_BINS * defect, minlength=counts.size).reshape(counts.shape)
-    return metrics.binned_auroc(*counts)
 
 
 def drift_in(evaluation: Evaluation, model: Model) -> dict[str, Any]:

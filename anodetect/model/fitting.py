@@ -5,6 +5,7 @@ from typing import Any
 
 from anodetect.config.compose import add_config_dir, configured
 from anodetect.config.keys import TABLE_KEYS
+from anodetect.config.schema import plain
 from anodetect.data.datamodule import DataModule
 from anodetect.data.inputs import kind_in
 from anodetect.detectors.own import require_score
@@ -45,6 +46,8 @@ def fit(
     sheet: str | None = None,
     id: str | None = None,
     time: str | list[str] | None = None,
+    region: Any = None,
+    smallest_defect: float | None = None,
     features: str | None = None,
     overrides: dict[str, Any] | None = None,
     config_dir: str | os.PathLike[str] | None = None,
@@ -65,6 +68,7 @@ def fit(
         columns: The columns of a table to use, in place of all but ids and timestamps.
         exclude: Columns, files or samples to leave out, as in `model.suspects["exclude"]`.
         missing, sheet, id, time: For a table, as the `data.` keys of these names.
+        region, smallest_defect: For photos, likewise.
         overrides: Any other config keys, such as `{"model.k": 5}` with `model="knn"`, or `{"trainer.max_epochs": 3}`.
         config_dir: A folder of further configs, as for `--config-dir`. It stays known to later calls.
     """
@@ -72,6 +76,8 @@ def fit(
     keys = {"seed": seed, "alpha": alpha, "confidence": confidence, "fdr": fdr, "threshold": threshold} | (
         overrides or {}
     )
+    of_photos = {"data.region": region, "data.smallest_defect": smallest_defect}
+    keys = {key: plain(value) for key, value in of_photos.items() if value is not None} | keys
     of_table: dict[str, Any] = dict(zip(TABLE_KEYS, (columns, exclude, missing, sheet, id, time), strict=True))
     of_table = {key: keys.pop(f"data.{key}", value) for key, value in of_table.items()}
     module, name = (None, model) if isinstance(model, str | None) else (model, "own")

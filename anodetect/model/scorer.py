@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from anodetect.data.source import Samples
 from anodetect.detectors.base import Detector
-from anodetect.detectors.patch_knn import Patches, PatchKNN
 from anodetect.detectors.strata import NearestClass
 from anodetect.devices import exactly
 from anodetect.features import build_features
@@ -30,7 +29,8 @@ class Scorer(LightningModule):
 
     def __init__(self, detector: Detector, classes: dict[str, Any] | None, committee: Iterable[Detector] = ()) -> None:
         super().__init__()
-        self.detector, self.classes, self.form, self.classifier = detector, classes, detector.form, None
+        self.detector: Any = detector
+        self.classes, self.form, self.classifier = classes, detector.form, None
         self.committee: Any = nn.ModuleList(committee)
         self.accepted: Any = nn.ModuleList()
         self.register_buffer("examples", torch.zeros(0))
@@ -42,11 +42,11 @@ class Scorer(LightningModule):
     @property
     def updates(self) -> Any:
         """A module for each. A photo's patches are accepted by the detector itself."""
-        return self.detector.accepted if isinstance(self.detector, PatchKNN) else self.accepted
+        return self.detector.accepted if self.detector.accepts_patches else self.accepted
 
     def make_room_for(self, updates: int) -> None:
-        kind = Patches if isinstance(self.detector, PatchKNN) else Accepted
-        self.updates.extend(kind() for _ in range(updates))
+        for _ in range(updates):
+            self.detector.make_room() if self.detector.accepts_patches else self.accepted.append(Accepted())
 
     @property
     def remembering(self) -> Detector:

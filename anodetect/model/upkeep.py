@@ -16,7 +16,6 @@ from anodetect.console import log
 from anodetect.data.inputs import annotation
 from anodetect.data.logs.log import Log
 from anodetect.data.source import Samples, Source
-from anodetect.detectors.patch_knn import PatchKNN
 from anodetect.devices import exactly, seeded
 from anodetect.errors import AnodetectError, listed
 from anodetect.model.accepted import examples_for
@@ -132,7 +131,7 @@ def recalibrated(
 
 def _accept(scorer: Scorer, samples: Samples, model: "Model") -> None:
     """`scorer` is a copy of the model's."""
-    part, is_of_patches = scorer.remembering, isinstance(scorer.detector, PatchKNN)
+    part, is_of_patches = scorer.remembering, scorer.detector.accepts_patches
     if not len(scorer.examples) and (remembered := part.remembered()) is not None and not is_of_patches:
         scorer.examples = remembered[torch.randperm(len(remembered))[: examples_for(part.width)]]
     if len(scorer.examples) < 2 and not is_of_patches:
@@ -143,7 +142,7 @@ def _accept(scorer: Scorer, samples: Samples, model: "Model") -> None:
     usual = min(model.calibration.thresholds(Guarantee(max(UNUSUAL, model.guarantee.alpha))).values())
     if not len(unusual := samples[scorer.assess(samples).scores > usual]):
         return
-    if isinstance(scorer.detector, PatchKNN):
+    if is_of_patches:
         return scorer.detector.accept(unusual, USUAL_PATCH * usual)
     earlier = [update.added for update in scorer.accepted]
     if len(unusual) + sum(map(len, earlier)) > MOST_ACCEPTED:

@@ -105,9 +105,9 @@ def _about_the_log(run: Run) -> dict[str, str]:
 
 def facts(run: Run) -> dict[str, str]:
     metrics, found = run.metrics, {}
-    for key in ("auroc", "average_precision", "pixel_auroc", "detection_rate", "false_anomaly_rate"):
+    for key in ("auroc", "average_precision", "pixel_auroc", "aupro", "detection_rate", "false_anomaly_rate"):
         if metrics.get(key) is not None:
-            found[key.replace("_", " ").replace("auroc", "AUROC")] = format(
+            found[key.replace("_", " ").replace("auroc", "AUROC").replace("aupro", "AUPRO")] = format(
                 metrics[key], ".2%" if "rate" in key else ".4f"
             )
     if metrics.get("auroc_interval"):

@@ -25,7 +25,17 @@ ADVICE = "Nothing was changed; choose another out."
 RESULTS = (
     *("model.ckpt", "metrics.json", "scores.csv", "plain_scores.csv", "calibration.csv"),
     *("events.csv", "log.npz"),
-    *("samples.npz", "unusual.csv", "suspects.csv", "columns.csv", "heatmaps", "figure.png", "logs/metrics.csv"),
+    *(
+        "samples.npz",
+        "unusual.csv",
+        "suspects.csv",
+        "columns.csv",
+        "heatmaps",
+        "marks",
+        "boxes.csv",
+        "figure.png",
+        "logs/metrics.csv",
+    ),
 )
 OF_SWEEPS = {
     "summary.csv": "model,data,setting,digit,seed,",
@@ -60,6 +70,8 @@ UNSET_BEFORE_0_3 = (
     "data.sheet",
     "data.id",
     "data.time",
+    "data.region",
+    "data.smallest_defect",
     "threshold",
 )
 
@@ -266,7 +278,8 @@ class RunFolder:
         for attempt in self.path.glob("wandb/offline-run-*"):
             if attempt.stat().st_mtime >= (self.path / "config.yaml").stat().st_mtime:
                 shutil.rmtree(attempt, ignore_errors=True)
-        shutil.rmtree(self.path / "heatmaps", ignore_errors=True)
+        for folder in ("heatmaps", "marks"):
+            shutil.rmtree(self.path / folder, ignore_errors=True)
         for name in (*RESULTS, "config.yaml"):
             (self.path / name).unlink(missing_ok=True)
 

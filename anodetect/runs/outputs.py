@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from anodetect.conformal.events import Events
+from anodetect.conformal.marks import Marks, boxes_of
 from anodetect.console import log, progress
-from anodetect.data.images.folder import ImageFiles
 from anodetect.data.images.pixels import thumbnails
+from anodetect.data.images.source import Images
 from anodetect.data.source import Form, Samples, Source
 from anodetect.data.tables.form import TableForm
 from anodetect.errors import one_line
@@ -57,16 +59,27 @@ def write_evaluation(folder: Path, model: Model, evaluation: Evaluation, source:
             np.savez(temporary, allow_pickle=False, **timeline.arrays())
     if evaluation.plain_scores is not None:
         write_csv(folder / "plain_scores.csv", evaluation.plain_scores)
-    if (prediction := evaluation.prediction).heat_map is None or prediction.mask is None:
-        return
-    flagged = prediction.flagged
-    marked = zip(evaluation.indices[flagged], prediction.heat_map[flagged], prediction.mask[flagged], strict=True)
-    with progress(flagged.sum(), "Heat maps") as bar:
-        for index, heat, region in marked:
-            image = source.read(index) if isinstance(source, ImageFiles) else source.batch(np.array([index]))[0].cpu()
-            path = folder / "heatmaps" / f"{source.ids[index]}.png"
-            too_long = len(path.name.encode()) > 255
-            with atomic(path.with_name(f"{path.name[:50]}-{index}.png") if too_long else path) as temporary:
-                photo = thumbnails(image[None], LARGEST_HEAT_MAP)[0].numpy()
-                heat_map(photo, heat, region=region).save(temporary, compress_level=1)
+    if evaluation.prediction.marks is not None and isinstance(source, Images):
+        _write_marks(folder, evaluation.prediction.marks, evaluation, source)
+
+
+def _write_marks(folder: Path, marks: Marks, evaluation: Evaluation, source: Images) -> None:
+    """Of each flagged photo: a picture, and as data its heat map, mask and boxes."""
+    flagged, boxes = np.flatnonzero(evaluation.prediction.flagged), []
+    with progress(len(flagged), "Heat maps") as bar:
+        for row, index in zip(flagged.tolist(), evaluation.indices[flagged], strict=True):
+            name = Path(str(source.ids[index]))
+            name = name.with_name(f"{name.name[:50]}-{index}") if len(name.name.encode()) > 250 else name
+            mask = marks.frames[row].mask(heat := marks.heat_map(row), marks.levels[row])
+            for left, top, right, bottom in boxes_of(mask).tolist():
+                boxes.append([source.ids[index], left, top, right, bottom, heat[top:bottom, left:right].max()])
+            with atomic(folder / "marks" / f"{name}.png") as temporary:
+                Image.fromarray(mask).save(temporary)
+            with atomic(folder / "marks" / f"{name}.npz") as temporary:
+                np.savez_compressed(temporary, heat_map=heat.clip(max=6e4).astype(np.float16))
+            with atomic(folder / "heatmaps" / f"{name}.png") as temporary:
+                photo = thumbnails(source.picture(index, LARGEST_HEAT_MAP), LARGEST_HEAT_MAP)[0].numpy()
+                step = 1 + max(heat.shape) // (2 * LARGEST_HEAT_MAP)
+                heat_map(photo, heat[::step, ::step], region=mask).save(temporary, compress_level=1)
             bar.update()
+    write_csv(folder / "boxes.csv", pd.DataFrame(boxes, columns=["id", "left", "top", "right", "bottom", "score"]))

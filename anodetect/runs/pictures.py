@@ -35,7 +35,7 @@ def heat_map(
     warmth.putpalette(PALETTE.astype(np.uint8).tobytes())
     photo.paste(warmth.convert("RGB"), mask=opacity)
     if region is not None:
-        marked = Image.fromarray(region).convert("L").resize(photo.size, Image.Resampling.NEAREST)
+        marked = Image.fromarray(region).convert("L").resize(photo.size, Image.Resampling.BOX).point([0] + [255] * 255)
         inner = np.asarray(marked.filter(ImageFilter.BoxBlur(2))) == 255
         inner[:2] = inner[-2:] = inner[:, :2] = inner[:, -2:] = False
         photo.paste((255, 0, 0), mask=Image.fromarray((np.asarray(marked) > 0) & ~inner))

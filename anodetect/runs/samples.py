@@ -32,8 +32,8 @@ def _pictures(scorer: Scorer, samples: Samples, evaluation: Evaluation, rows: np
         small = torch.cat([thumbnails(x) for x in samples[rows].batches("Samples")])
     else:
         small = evaluation.thumbnails[rows]
-    if (heat := evaluation.prediction.heat_map) is not None:
-        return {"thumbnails": small, "explanations": heat[rows]}
+    if (marks := evaluation.prediction.marks) is not None:
+        return {"thumbnails": small, "explanations": marks.grids[rows]}
     return {"thumbnails": small, "explanations": pictures(scorer, to_unit(small).to(samples.device))}
 
 

@@ -1,25 +1,26 @@
 """Images held in memory as one tensor."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from anodetect.data.images.copies import find_copies
-from anodetect.data.images.pixels import SMALL_SIDE, ImageForm, is_grey, require_size, reshape, to_unit, usual_size
-from anodetect.data.source import Source, digests_of
+from anodetect.data.images.form import ImageForm
+from anodetect.data.images.pixels import usual_size
+from anodetect.data.images.reading import require_size
+from anodetect.data.images.source import Images
+from anodetect.data.source import digests_of
 from anodetect.errors import AnodetectError
 
 
-class ImageArray(Source):
+class ImageArray(Images):
     """(n, height, width), with 1 or 3 channels second or last, or with none. Or a list of such images."""
 
-    form: ImageForm
-
-    def __init__(self, name: str, images: Tensor | list[Tensor], photo_size: int = 0) -> None:
+    def __init__(self, name: str, images: Tensor | list[Tensor]) -> None:
         super().__init__(name, np.arange(len(images)))
-        self.photo_size, self.is_stacked = photo_size, isinstance(images, Tensor)
+        self.is_stacked = isinstance(images, Tensor)
         self.stacks = (
             [self._checked(images, name)]
             if isinstance(images, Tensor)
@@ -48,61 +49,30 @@ class ImageArray(Source):
         require_size(*images.shape[2:])
         return images
 
-    def _chunks(self, indices: np.ndarray) -> list[np.ndarray]:
-        count = 1 + len(indices) * self.images[0].numel() // 2**22 if self.is_stacked else len(indices)
-        return np.array_split(indices, min(len(indices), count))
-
     def _stored(self, chunk: np.ndarray) -> Tensor:
         if not self.is_stacked:
             return self.stacks[chunk[0]]
         # Older versions of torch cannot index uint16.
         return self.images.view(torch.int16 if self.dtype == torch.uint16 else self.dtype)[chunk].view(self.dtype)
 
-    def _read(self, indices: np.ndarray, native: bool = False) -> Tensor:
-        pixels = self._stored(indices)
-        x = pixels.float() if native else to_unit(pixels)
-        if self.dtype.is_floating_point:
-            self._blame(indices, ~x.flatten(1).isfinite().all(1), "holds NaN or infinity; fill or drop it")
-            x.nan_to_num_(0, 0, 0)
-        return x
+    def chunks(self, indices: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
+        count = 1 + len(indices) * self.images[0].numel() // 2**22 if self.is_stacked else len(indices)
+        for chunk in np.array_split(indices, min(len(indices), count)):
+            yield chunk, self._finite(chunk, self._stored(chunk))
 
-    def _blame(self, indices: np.ndarray, wrong: Tensor, cause: str) -> None:
-        for index in indices[wrong.cpu().numpy()].tolist():
-            self.errors.setdefault(index, f"image {index} {cause}")
+    def usual_shape(self, indices: np.ndarray) -> list[int]:
+        return [self.channels, *self.size]
 
-    def learn_form(self, indices: np.ndarray, to_cross: bool = False) -> ImageForm:
-        grey = self.channels == 1 or all(is_grey(self._read(chunk)) for chunk in self._chunks(indices))
-        low, high = 0.0, 1.0
-        if self.dtype not in (torch.uint8, torch.uint16):
-            for x in (self._read(chunk, native=True) for chunk in self._chunks(indices)):
-                low, high = min(low, x.min().item()), max(high, x.max().item())
-            if low == 0 and high <= 255 and (high > 32 or not self.dtype.is_floating_point):
-                high = 255.0 if self.dtype.is_floating_point else 1.0
-        form = ImageForm.suiting(self.size[0], self.size[1], grey, self.photo_size)
-        return replace(form, low=low, high=high, given_channels=self.channels)
+    def _called(self, index: int) -> str:
+        return f"image {index}"
 
     def digests(self, indices: np.ndarray) -> np.ndarray:
-        images = (image for chunk in self._chunks(indices) for image in self._stored(chunk).cpu().numpy())
+        images = (image for _, chunk in self.chunks(indices) for image in chunk.cpu().numpy())
         return digests_of(image.tobytes() for image in images)
 
     def at_own_size(self, form: ImageForm) -> ImageForm:
-        return replace(form, channels=self.channels, height=self.size[0], width=self.size[1])
-
-    def batch(self, indices: np.ndarray) -> Tensor:
-        low, high = self.form.low, self.form.high
-        native = (low, high) != (0, 1)
-        x = torch.cat([reshape(self._read(chunk, native), self.form.shape) for chunk in self._chunks(indices)])
-        if native or self.dtype not in (torch.uint8, torch.uint16):
-            least, most = x.flatten(1).aminmax(dim=1)
-            x = (x - low) / (high - low)
-            mean = x.mean((1, 2, 3))
-            too_dark = (least >= 0) & (most <= 1) & (least < most) & (high > 32)
-            cause = f"is on another scale than the training images, {low:g} to {high:g}; scale it as they were"
-            self._blame(indices, too_dark | (mean < -0.2) | (mean > 2), cause)
-        return x
-
-    def infer_groups(self, indices: np.ndarray) -> np.ndarray | None:
-        return find_copies(map(self._read, self._chunks(indices)), len(indices), max(self.size) > SMALL_SIDE)
+        height, width = form.cropped(torch.empty(0, 1, *self.size)).shape[2:]
+        return replace(form, channels=self.channels, height=height, width=width)
 
     def to(self, device: torch.device) -> None:
         self.stacks = [stack.to(device) for stack in self.stacks]

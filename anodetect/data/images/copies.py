@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from anodetect.console import progress
-from anodetect.data.images.pixels import reshape
+from anodetect.data.images.pixels import reshape, to_unit, white_of
 
 THUMBNAIL = (1, 32, 32)
 SAME = 0.1
@@ -33,7 +33,7 @@ def find_copies(images: Iterable[Tensor], n: int, photos: bool) -> np.ndarray | 
     thumbnails, prints, grains, done = torch.empty(n, THUMBNAIL[1] * THUMBNAIL[2]), [], [], 0
     with progress(n, "Looking for copies") as bar:
         for batch in images:
-            small = reshape(batch.cpu(), (1, SIDE, SIDE)) if photos else batch.cpu()
+            small = reshape(batch.cpu(), (1, SIDE, SIDE)) / white_of(batch.dtype) if photos else to_unit(batch.cpu())
             flat = reshape(small, THUMBNAIL).flatten(1)
             thumbnails[done : (done := done + len(batch))] = F.normalize(flat - flat.mean(1, keepdim=True))
             prints += [_fingerprint(image[0].numpy()) for image in small] if photos else []
@@ -60,8 +60,9 @@ def _is_one_scene(thumbnails: Tensor, groups: np.ndarray) -> bool:
 
 def _grain(images: Tensor) -> Tensor:
     """The noise in the middle of each image, which a copy shares and another frame does not."""
-    top, left = ((side - GRAIN) // 2 for side in images.shape[2:])
-    middle = F.pad(images.mean(1), (-left, left + GRAIN - images.shape[3], -top, top + GRAIN - images.shape[2]))
+    top, left = (max(0, side - GRAIN) // 2 for side in images.shape[2:])
+    middle = to_unit(images[..., top : top + GRAIN, left : left + GRAIN]).mean(1)
+    middle = F.pad(middle, (0, GRAIN - middle.shape[2], 0, GRAIN - middle.shape[1]))
     return F.normalize(middle.diff(dim=1).diff(dim=2).flatten(1), eps=1e-4)
 
 

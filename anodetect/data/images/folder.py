@@ -1,9 +1,8 @@
 """Image files, decoded on demand: a plain folder, the MVTec layout, or a folder for each class."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from math import prod
@@ -16,9 +15,10 @@ from PIL import Image
 from torch import Tensor
 
 from anodetect.console import log
-from anodetect.data.images.copies import find_copies
-from anodetect.data.images.pixels import SMALL_SIDE, ImageForm, is_grey, read_image, reshape, usual_size
-from anodetect.data.source import Source, digests_of, prints_of
+from anodetect.data.images.form import ImageForm
+from anodetect.data.images.reading import read_image
+from anodetect.data.images.source import Images
+from anodetect.data.source import digests_of, prints_of
 from anodetect.errors import AnodetectError, choices, listed
 from anodetect.files import files_under, fingerprint
 
@@ -31,46 +31,41 @@ GOOD = "good"
 MOST_VALUES_KEPT = 3 * 32 * 32
 
 
-class ImageFiles(Source):
-    def __init__(self, name: str, files: Sequence[Path | Image.Image], ids: list[str], photo_size: int = 0) -> None:
+class ImageFiles(Images):
+    def __init__(self, name: str, files: Sequence[Path | Image.Image], ids: list[str]) -> None:
         super().__init__(name, np.array([id_.encode(errors="backslashreplace").decode() for id_ in ids], dtype=object))
-        self.files, self.photo_size = files, photo_size
+        self.files, self._is_learned_from = files, False
         self.masks: dict[int, Path] = {}
         self._prints: dict[int, int] = {}
         self.below = self.ids
         """Each file's path below the folder that the user filled, which leaves out `train/good/`."""
 
     @classmethod
-    def under(cls, root: Path, folders: list[Path], photo_size: int = 0) -> "ImageFiles":
+    def under(cls, root: Path, folders: list[Path]) -> "ImageFiles":
         found = [file for folder in folders for file in files_under(folder)]
         files = [file for file in found if file.suffix.lower() in SUFFIXES]
         if files and (others := [file.name for file in found if file.suffix.lower() not in SUFFIXES]):
             log.warning(f"Passed over {len(others)} files that are not named as images: {listed(others, 3)}.")
         if not files:
             raise AnodetectError(f"{root} holds no images. Give a folder of PNG, JPEG, TIFF, BMP or WebP files.")
-        return cls(
-            str(root), files, [file.as_posix()[len(root.as_posix()) :].lstrip("/") for file in files], photo_size
-        )
+        return cls(str(root), files, [file.as_posix()[len(root.as_posix()) :].lstrip("/") for file in files])
 
-    def read(self, index: int) -> Tensor:
-        """The image at full size; black if it is broken."""
-        try:
-            return read_image(self.files[index])
-        except AnodetectError as error:
-            self.errors[int(index)] = f"{self.ids[index]}: {error}"
-            return torch.zeros(1, 1, 1)
+    def _called(self, index: int) -> str:
+        return f"{self.ids[index]}: it"
 
-    def _usual_shape(self, indices: np.ndarray) -> list[int]:
-        spread = indices[np.linspace(0, len(indices) - 1, min(len(indices), 9)).astype(int)]
-        return usual_size([self.read(index).shape for index in spread])
-
-    def _are_photos(self, indices: np.ndarray) -> bool:
-        return max(self._usual_shape(indices)) > SMALL_SIDE
+    def chunks(self, indices: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """A broken image is black."""
+        for chunk in indices[:, None]:
+            try:
+                image = read_image(self.files[chunk[0]])
+            except AnodetectError as error:
+                self.errors[int(chunk[0])] = f"{self.ids[chunk[0]]}: {error}"
+                image = torch.zeros(1, 1, 1)
+            yield chunk, self._finite(chunk, image[None])
 
     def learn_form(self, indices: np.ndarray, to_cross: bool = False) -> ImageForm:
-        channels, height, width = self._usual_shape(indices)
-        grey = max(height, width) <= SMALL_SIDE and all(is_grey(self.read(index)) for index in indices)
-        return replace(ImageForm.suiting(height, width, grey, self.photo_size), given_channels=channels)
+        self._is_learned_from = True
+        return super().learn_form(indices, to_cross)
 
     def named(self, name: Any) -> np.ndarray:
         """A file by its id, its path or its name; the files of a subfolder; or those that fit a pattern."""
@@ -85,8 +80,9 @@ class ImageFiles(Source):
         return np.flatnonzero(is_named)
 
     def batch(self, indices: np.ndarray) -> Tensor:
-        x = torch.cat([reshape(self.read(index)[None], self.form.shape) for index in indices])
-        self._prints |= dict(zip(indices.tolist(), prints_of(x).tolist(), strict=True))
+        x = super().batch(indices)
+        if self._is_learned_from:
+            self._prints |= dict(zip(indices.tolist(), prints_of(x).tolist(), strict=True))
         return x
 
     def prints(self, indices: np.ndarray) -> np.ndarray:
@@ -102,9 +98,6 @@ class ImageFiles(Source):
     def digests(self, indices: np.ndarray) -> np.ndarray:
         files = (self.files[index] for index in indices)
         return digests_of(fingerprint([file]).encode() if isinstance(file, Path) else file.tobytes() for file in files)
-
-    def infer_groups(self, indices: np.ndarray) -> np.ndarray | None:
-        return find_copies((self.read(index)[None] for index in indices), len(indices), self._are_photos(indices))
 
     def subfolders(self, key: str) -> np.ndarray:
         """The first folder in each file's path. A lone file counts as lying in its own folder."""
@@ -157,8 +150,8 @@ class ImageFiles(Source):
 
 
 @lru_cache(maxsize=2**16)
-def _small_image(file: Path, shape: tuple[int, ...]) -> Tensor:
-    return reshape(read_image(file)[None], shape)
+def _small_image(file: Path, form: ImageForm) -> Tensor:
+    return form.seen(read_image(file)[None])
 
 
 class ClassFiles(ImageFiles):
@@ -167,7 +160,8 @@ class ClassFiles(ImageFiles):
     def batch(self, indices: np.ndarray) -> Tensor:
         if prod(self.form.shape) <= MOST_VALUES_KEPT:
             with suppress(AnodetectError):  # the plain path notes which files are broken
-                return torch.cat([_small_image(self.files[index], self.form.shape) for index in indices])
+                self.sizes[indices] = self.form.shape[1:]
+                return torch.cat([_small_image(self.files[index], self.form) for index in indices])
         return super().batch(indices)
 
 
@@ -177,11 +171,11 @@ def _folder(path: Path) -> Path:
     return path.absolute()
 
 
-def training_folder(path: Path, photo_size: int) -> ImageFiles:
+def training_folder(path: Path) -> ImageFiles:
     """A folder of normal images, or the MVTec layout."""
     root = _folder(path)
     if (root / "train" / GOOD).is_dir():
-        source = ImageFiles.under(root, [f for f in (root / "train" / GOOD, root / "test") if f.is_dir()], photo_size)
+        source = ImageFiles.under(root, [f for f in (root / "train" / GOOD, root / "test") if f.is_dir()])
         source.label_defects(1, root / "ground_truth")
         return source
     if (root / "train").is_dir() and (root / "test").is_dir():
@@ -189,7 +183,7 @@ def training_folder(path: Path, photo_size: int) -> ImageFiles:
             f"{path} has train/ and test/ but no train/{GOOD}/. Use data=classes for a folder of each class, or give "
             "the folder that holds only normal images."
         )
-    source = ImageFiles.under(root, [root], photo_size)
+    source = ImageFiles.under(root, [root])
     subfolders = {id_.partition("/")[0] for id_ in source.ids if "/" in id_}
     if len(subfolders) > 1 and (good := [name for name in subfolders if name.lower() in (GOOD, "ok", "normal")]):
         raise AnodetectError(
@@ -200,13 +194,13 @@ def training_folder(path: Path, photo_size: int) -> ImageFiles:
     return source
 
 
-def class_folders(path: Path, photo_size: int) -> ImageFiles:
+def class_folders(path: Path) -> ImageFiles:
     root = _folder(path)
     if not ((root / "train").is_dir() and (root / "test").is_dir()):
         raise AnodetectError(
             f"{path} needs train/<class>/ and test/<class>/. For normal images alone, use data=folder."
         )
-    source = ClassFiles.under(root, [root / "train", root / "test"], photo_size)
+    source = ClassFiles.under(root, [root / "train", root / "test"])
     source.label_by_folder(1)
     return source
 

@@ -1,0 +1,177 @@
+"""The default for photos."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from anodetect.config.schema import Count, Positive, Schema, Several
+from anodetect.data.source import Samples
+from anodetect.detectors.base import Detector
+from anodetect.detectors.layout import Layout
+from anodetect.detectors.mined import DRAWN, FOR_AXES, ROUNDS, Mined
+from anodetect.detectors.patches import with_scores
+from anodetect.features.grids import Grids
+
+HOTTEST = (12, 5, 1)
+"""For the patches of each network and for the layout: a term is the logarithm of the mean of so many distances."""
+FOR_SCALE, USUAL_SPREAD, PRIOR_PHOTOS = 48, 0.15, 4
+SOFTNESS = 2
+USUAL_PATCHES, FEWEST_IMAGES = 26**2, 40
+"""A photo with more patches has a larger bank, from fewer photos."""
+
+
+class InspectorConfig(Schema):
+    most: Several
+    most_images: Several
+    components: Count
+    search_components: Count
+    k: Count
+    ridge: Positive
+    layout_cells: Count
+    layout_ridge: Positive
+
+
+class Inspector(Detector):
+    """Three terms, each blind to something that another one sees: the patches of two networks, and the layout.
+
+    Patches are compared with a mined memory bank, as in PatchCore, wherever they lie. Each term is standardised on
+    training photos, which are scored without their own group. The score is a soft maximum of the three, on a scale
+    where a usual photo has about 1. The heat map joins the terms in the same way, and its maximum is the score.
+    """
+
+    config: InspectorConfig
+    features: Grids
+    terms: Tensor
+    """Of some training photos."""
+    term_owners: Tensor
+    is_steady = accepts_patches = True
+
+    def build(self) -> None:
+        self.grid = self.features.networks[0].grid
+        self.tiles = max(1.0, math.prod(self.grid) / USUAL_PATCHES)
+        config = self.config.model_copy(update={"most": round(self.config.most * min(4, self.tiles**0.5))})
+        self.banks: Any = nn.ModuleList(Mined(config) for _ in self.features.networks)
+        self.layout = Layout(self.grid, self.config.layout_cells, self.config.layout_ridge)
+        for name in ("terms", "term_owners"):
+            self.register_buffer(name, torch.zeros(0))
+        if self.form.has_own_scale and self.form.given_channels == 1:  # such as temperatures, which are no lamp's
+            self.features.lamp = 0
+
+    def _to_learn_from(self, samples: Samples) -> Samples:
+        """In a random order, and by preference those whose features are at hand."""
+        order = torch.randperm(len(samples)).numpy()
+        order = order[np.argsort(self.features.places_of(samples)[order] < 0, kind="stable")]
+        most = max(min(FEWEST_IMAGES, self.config.most_images), round(self.config.most_images / self.tiles**0.5))
+        return samples[order[:most]]
+
+    def _layout_of(self, grids: list[Tensor]) -> Tensor:
+        return self.banks[0].on_axes(self.layout.pooled(grids[0]))[:, : self.config.search_components]
+
+    def fit(self, samples: Samples) -> None:
+        self.features.fit(samples)
+        self.features.keep(learned := self._to_learn_from(samples))
+        indices, each = torch.from_numpy(learned.indices), math.ceil(FOR_AXES / len(learned))
+        drawn = [
+            [_some_of(grid.flatten(0, 1), each) for grid in grids]
+            for grids in self.features.each(learned, "Drawing patches")
+        ]
+        for bank, own in zip(self.banks, zip(*drawn, strict=True), strict=True):
+            bank.start(list(own), indices)
+        self.layout.fit(
+            torch.stack([self._layout_of(grids) for grids in self.features.each(learned, "Layouts")]), indices
+        )
+        rounds = np.array_split(np.arange(len(learned)), min(ROUNDS, len(learned)))
+        for i, bank in enumerate(self.banks):
+            for some in (learned[rows] for rows in rounds):
+                patches = (grids[i].flatten(0, 1) for grids in self.features.each(some, "Mining"))
+                bank.mine(
+                    zip(some.indices.tolist(), patches, strict=True),
+                    round((1 - DRAWN) * bank.config.most / len(rounds)),
+                )
+        self.term_owners = indices[:FOR_SCALE].to(samples.device)
+        left_out = self._left_out(learned[:FOR_SCALE], samples)
+        self.terms = torch.stack([_terms(distances) for distances, _ in left_out])
+
+    def _distances(self, grids: list[Tensor], hidden: Tensor | None = None) -> list[Tensor]:
+        """A grid for each term."""
+        distances = []
+        for patches, grid in zip(self.banks, grids, strict=True):
+            bank = patches.bank if hidden is None else patches.bank_without(hidden)
+            distances.append(patches.distances(patches.on_axes(grid.flatten(0, 1)), bank).view(grid.shape[:2]))
+        return [*distances, self.layout.distances(self._layout_of(grids), hidden)]
+
+    def _left_out(self, samples: Samples, among: Samples) -> Any:
+        """For each photo, its distances without its own group `among` these; and the indices of that group."""
+        own, all_ = (part.indices if part.groups is None else part.groups for part in (samples, among))
+        for group, grids in zip(own, self.features.each(samples, "Calibrating"), strict=True):
+            hidden = torch.from_numpy(among.indices[all_ == group]).to(samples.device)
+            yield self._distances(grids, hidden), hidden
+
+    def _heat(self, distances: list[Tensor], usual: Tensor) -> Tensor:
+        """`usual` are the terms of training photos. Few say little of a spread, so it is drawn towards a common one."""
+        centre = usual.median(0).values
+        variance = ((usual - usual.mean(0)).square().sum(0) + PRIOR_PHOTOS * USUAL_SPREAD**2) / (
+            len(usual) - 1 + PRIOR_PHOTOS
+        )
+        terms, maps = (_terms(distances) - centre) / variance.sqrt(), []
+        for grid, term, spread in zip(distances, terms, variance.sqrt(), strict=True):
+            own = F.interpolate(_logarithm(grid)[None, None] / spread, self.grid, mode="bilinear")[0, 0]
+            maps.append(own - own.max() + term)
+        heat = _soft_maximum(torch.stack(maps))
+        return (USUAL_SPREAD * (heat - heat.max() + _soft_maximum(terms))).clamp(max=60).exp()
+
+    def assess(self, z: Tensor) -> dict[str, Tensor]:
+        return with_scores([self._heat(self._distances(self.features.split(own)), self.terms) for own in z])
+
+    def score(self, z: Tensor) -> Tensor:
+        return self.assess(z)["score"]
+
+    def explain(self, z: Tensor) -> Tensor:
+        return self.assess(z)["heat"]
+
+    def scored_left_out(self, samples: Samples) -> dict[str, Tensor]:
+        """Without the patches, the layouts and the terms of its own group, on the same principal axes."""
+        heat = []
+        for distances, hidden in self._left_out(samples, samples):
+            is_other = ~torch.isin(self.term_owners, hidden)
+            heat.append(self._heat(distances, self.terms[is_other] if is_other.any() else self.terms))
+        return with_scores(heat)
+
+    scored_own = scored_left_out
+
+    @property
+    def accepted(self) -> Any:
+        return self.layout.accepted
+
+    def make_room(self) -> None:
+        for part in (*self.banks, self.layout):
+            part.make_room()
+
+    def accept(self, samples: Samples, usual: float) -> None:
+        """Each bank takes the patches that lie further from it than a usual photo's hottest do."""
+        self.features.keep(samples)
+        for i, (bank, term) in enumerate(zip(self.banks, self.terms.median(0).values, strict=False)):
+            patches = (grids[i].flatten(0, 1) for grids in self.features.each(samples, "Updating"))
+            bank.accept_patches(patches, 0.8 * float(term.exp()))
+        self.layout.accept(torch.stack([self._layout_of(grids) for grids in self.features.each(samples, "Updating")]))
+
+
+def _some_of(patches: Tensor, count: int) -> Tensor:
+    return patches[torch.randperm(len(patches))[:count]]
+
+
+def _logarithm(distances: Tensor) -> Tensor:
+    return (distances + 1e-4).log()
+
+
+def _terms(distances: list[Tensor]) -> Tensor:
+    hottest = (grid.flatten().topk(min(n, grid.numel())).values for grid, n in zip(distances, HOTTEST, strict=True))
+    return _logarithm(torch.stack([values.mean() for values in hottest]))
+
+
+def _soft_maximum(terms: Tensor) -> Tensor:
+    return SOFTNESS * ((terms / SOFTNESS).logsumexp(0) - math.log(len(terms)))
