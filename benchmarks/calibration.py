@@ -110,58 +110,6 @@ def found() -> None:
     means("At 0.05", rows, ["data", "n", "method"])
 
 
-def photo_rates(detector: Any, train: Samples, tests: list[Samples], method: str, rng: Any) -> list[float]:
-    pool = Pool(shuffled_groups(train.groups, len(train), rng), None, guarantee := Guarantee(0.05))
-    trains, calibrates = pool.split(0.2, 20_000) if method == "split" else [np.ones(len(train), dtype=bool)] * 2
-    detector.fit(replace(train[trains], calibrate_too=method == "cross"))
-    held = train[calibrates]
-    calibration = Calibration(detector.scored_left_out(held)["score"].double().numpy(), held.groups)
-    scores = (detector.score(detector.features.extract(test)).double().numpy() for test in tests)
-    return [calibration.decide(own, guarantee).flagged.mean() for own in scores]
-
-
-def extracted(name: str) -> tuple[Any, Any, Samples]:
-    """The default detector, and the good and the defective photos, grouped by object and with their features."""
-    files = sorted([*folder(name).glob("train/good/*"), *folder(name).glob("test/*/*")])
-    source = ImageFiles(name, files, [file.name for file in files], 224)
-    objects = np.array([(re.match(r"g\d{3}|kos\d+", file.name) or [str(file)])[0] for file in files])
-    samples, is_good = (
-        Samples(source, np.arange(len(files)), objects),
-        np.array([f.parent.name == "good" for f in files]),
-    )
-    source.conform(source.learn_form(samples.indices))
-    detector = create(configured({}, model="patch_knn", data="folder"), source.form)
-    detector.features.fit(samples)
-    detector.features.extract(samples)
-    return detector, samples[is_good], samples[~is_good]
-
-
-@torch.no_grad()
-def photos() -> None:
-    """Good photos are drawn anew each time, in whole objects. Their features are extracted once."""
-    rows = []
-    for name in PHOTOS:
-        detector, good, bad = extracted(name)
-        objects = len(np.unique(good.groups))
-        for n, repeats in REPEATS.items():
-            for seed in range(repeats if objects >= n + 20 else 0):
-                rng = np.random.default_rng(torch.manual_seed(seed).initial_seed())
-                place = shuffled_groups(good.groups, len(good), rng)
-                tests = [good[place >= n].at_most(40 if n == 19 else 80), bad.at_most(1 if n == 19 else 50)]
-                for method in METHODS[: 1 if n == 19 else 2]:
-                    rate, share = photo_rates(detector, good[place < n], tests, method, rng)
-                    rows.append(
-                        {
-                            "shots": "one" if objects == len(good) else "several",
-                            "n": n,
-                            "method": method,
-                            "rate": rate,
-                            "found": share if n > 19 else np.nan,
-                        }
-                    )
-    means("Photos of n objects, at 0.05", rows, ["shots", "n", "method"])
-
-
 def seconds() -> None:
     """The best of seven fits, or one for photos. Pickling makes a cross-calibrated model fit its split too."""
     (images, classes), rng = digits(), np.random.default_rng(0)

@@ -74,17 +74,74 @@ def accuracy() -> None:
     _accuracy(only_development=False)
 
 
+def _drawn(detector: Any, good: Any, bad: Any, objects: int, rng: np.random.Generator) -> dict[str, float]:
+    from anodetect.conformal.calibration import Calibration
+    from anodetect.conformal.sizes import Guarantee
+    from anodetect.data.splits import shuffled_groups
+
+    trains = shuffled_groups(good.groups, len(good), rng) < objects
+    (detector := detector.twin()).fit(train := good[trains])
+    calibration = Calibration(detector.scored_left_out(train)["score"].double().numpy(), train.groups)
+
+    def flagged(samples: Any) -> float:
+        scores = np.concatenate([detector.score(z).double().numpy() for z in detector.features.batches(samples)])
+        return calibration.decide(scores, Guarantee(0.05)).flagged.mean()
+
+    return {"rate": flagged(good[~trains].at_most(100)), "found": flagged(bad.at_most(20))}
+
+
+def rates() -> None:
+    """Good photos are split anew, in whole objects: 19 of them train, or two thirds of up to 300 photos."""
+    import torch
+
+    from anodetect.config.compose import configured
+    from anodetect.data.images.folder import ImageFiles
+    from anodetect.data.source import Samples
+    from anodetect.detectors.factory import create
+
+    rows = []
+    for name in os.environ.get("SETS", " ".join(SETS)).split():
+        files, rng = (
+            sorted([*folder(name).glob("train/good/*"), *folder(name).glob("test/*/*")]),
+            np.random.default_rng(0),
+        )
+        source, objects = ImageFiles(name, files, [file.name for file in files]), np.array([*map(object_of, files)])
+        samples, is_good = (
+            Samples(source, np.arange(len(files)), objects),
+            np.array([f.parent.name == "good" for f in files]),
+        )
+        good = samples[is_good][np.argsort(pd.factorize(objects[is_good], sort=True)[0], kind="stable")[:300]]
+        source.conform(source.learn_form(good.indices))
+        detector, n = create(configured({}, data="folder"), source.form), len(set(good.groups))  # type: ignore[arg-type]
+        with torch.no_grad(), quietly():
+            torch.manual_seed(0)
+            detector.features.fit(good)
+            for part in (good, bad := samples[~is_good].at_most(40)):
+                detector.features.keep(part)
+            for size, count, draws in (("19", 19, 8), ("two thirds", max(19, 2 * n // 3), 4)):
+                rows += [{"set": name, "size": size} | _drawn(detector, good, bad, count, rng) for _ in range(draws)]
+    table = pd.DataFrame(rows)
+    show("At 0.05", table.groupby(["set", "size"]).mean().unstack())
+    show("All sets", table.drop(columns="set").groupby("size").agg(["mean", "sem"]))
+
+
 def lamps() -> None:
     """The share of good test photos that are flagged under another lamp, and that of the defective ones."""
     rows = {}
     for name in SETS[:3]:
         model, files = model_of(name), sorted(folder(name).glob("test/*/*"))
-        good, bad = ([f for f in files if (f.parent.name == "good") == kind][:: 1 if kind else 3][:40] for kind in (True, False))
+        good, bad = (
+            [f for f in files if (f.parent.name == "good") == kind][:: 1 if kind else 3][:40] for kind in (True, False)
+        )
         for lamp in (model.scorer.detector.features.lamp, 0):
             if not lamp:
-                model = anodetect.fit(sorted(folder(name).glob("train/good/*"))[:100], features="grids", overrides={"features.lamp": 0})
+                model = anodetect.fit(
+                    sorted(folder(name).glob("train/good/*"))[:100], features="grids", overrides={"features.lamp": 0}
+                )
             for light, gains in LAMPS.items():
-                lit = [(np.array(Image.open(file).convert("RGB")) * gains).clip(0, 255).astype(np.uint8) for file in good]
+                lit = [
+                    (np.array(Image.open(file).convert("RGB")) * gains).clip(0, 255).astype(np.uint8) for file in good
+                ]
                 rows[f"features.lamp={lamp}", light, name] = model.flag(lit).mean()
     show("Flagged", pd.Series(rows).unstack())
 
@@ -97,13 +154,21 @@ def precision() -> None:
         fast = model_of(name).predict(good)
         with patch("torch.cpu._is_avx512_bf16_supported", bool):
             plain = model_of(name).predict(good)
-        rows.append(pd.DataFrame({"bfloat16": fast.flagged, "float32": plain.flagged, "moved": abs(plain.score / fast.score - 1)}))
+        rows.append(
+            pd.DataFrame(
+                {"bfloat16": fast.flagged, "float32": plain.flagged, "moved": abs(plain.score / fast.score - 1)}
+            )
+        )
     show("Good test photos", pd.concat(rows).astype(float).agg(["sum", "median", "max", "count"]))
 
 
 def _subset(name: str, photos: int, tested: int, into: Path) -> None:
     """So many training photos, and test photos of each kind."""
-    for part, pattern, n in (("good", "train/good/*", photos), ("new", "test/good/*", tested), ("bad", "test/*/*", tested)):
+    for part, pattern, n in (
+        ("good", "train/good/*", photos),
+        ("new", "test/good/*", tested),
+        ("bad", "test/*/*", tested),
+    ):
         files = [file for file in sorted(folder(name).glob(pattern)) if (file.parent.name == "good") == (part != "bad")]
         (into / part).mkdir()
         for i in np.random.default_rng(0).permutation(len(files))[:n]:
@@ -136,7 +201,10 @@ def _theirs(root: Path, method: str) -> tuple[float, float, list[Path], np.ndarr
 
 
 def measured(name: str, method: str, photos: int, tested: int, is_avx2: bool = False) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as scratch, patch("torch.cpu._is_avx512_bf16_supported", bool) if is_avx2 else nullcontext():
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        patch("torch.cpu._is_avx512_bf16_supported", bool) if is_avx2 else nullcontext(),
+    ):
         _subset(name, photos, tested, root := Path(scratch))
         fitting, scoring, files, scores = _ours(root) if method == "anodetect" else _theirs(root, method)
     auroc = roc_auc_score([file.parent.name == "bad" for file in files], scores)
@@ -156,11 +224,14 @@ def beside_anomalib() -> None:
 
 def speed() -> None:
     """One core each."""
-    rows = {method: in_new_process(measured, "mvtec-bottle", method, 100, 20) for method in ("anodetect", "Patchcore", "Padim")}
+    rows = {
+        method: in_new_process(measured, "mvtec-bottle", method, 100, 20)
+        for method in ("anodetect", "Patchcore", "Padim")
+    }
     with patch.dict(os.environ, AVX2):
         rows["anodetect, AVX2 alone"] = in_new_process(measured, "mvtec-bottle", "anodetect", 100, 20, True)
     show("100 bottles", pd.DataFrame(rows).T)
 
 
 if __name__ == "__main__":
-    run_parts(development, accuracy, lamps, precision, beside_anomalib, speed)
+    run_parts(development, accuracy, rates, lamps, precision, beside_anomalib, speed)

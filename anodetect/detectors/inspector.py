@@ -14,13 +14,13 @@ from anodetect.detectors.base import Detector
 from anodetect.detectors.layout import Layout
 from anodetect.detectors.mined import DRAWN, FOR_AXES, ROUNDS, Mined
 from anodetect.detectors.patches import with_scores
-from anodetect.features.grids import Grids
+from anodetect.features.grids import Grids, areas_in
 
-HOTTEST = (12, 5, 1)
+HOTTEST, HOTTEST_IF_SHARP = (12, 5, 1), (1, 5, 1)
 """For the patches of each network and for the layout: a term is the logarithm of the mean of so many distances."""
 FOR_SCALE, USUAL_SPREAD, PRIOR_PHOTOS = 48, 0.15, 4
 SOFTNESS = 2
-USUAL_PATCHES, FEWEST_IMAGES = 26**2, 40
+FEWEST_IMAGES = 40
 """A photo with more patches has a larger bank, from fewer photos."""
 
 
@@ -52,8 +52,9 @@ class Inspector(Detector):
 
     def build(self) -> None:
         self.grid = self.features.networks[0].grid
-        self.tiles = max(1.0, math.prod(self.grid) / USUAL_PATCHES)
-        config = self.config.model_copy(update={"most": round(self.config.most * min(4, self.tiles**0.5))})
+        self.areas = areas_in(self.form.shape)
+        self.hottest = HOTTEST_IF_SHARP if self.features.networks[0].is_sharp else HOTTEST
+        config = self.config.model_copy(update={"most": round(self.config.most * min(4, self.areas**0.5))})
         self.banks: Any = nn.ModuleList(Mined(config) for _ in self.features.networks)
         self.layout = Layout(self.grid, self.config.layout_cells, self.config.layout_ridge)
         for name in ("terms", "term_owners"):
@@ -65,7 +66,7 @@ class Inspector(Detector):
         """In a random order, and by preference those whose features are at hand."""
         order = torch.randperm(len(samples)).numpy()
         order = order[np.argsort(self.features.places_of(samples)[order] < 0, kind="stable")]
-        most = max(min(FEWEST_IMAGES, self.config.most_images), round(self.config.most_images / self.tiles**0.5))
+        most = max(min(FEWEST_IMAGES, self.config.most_images), round(self.config.most_images / self.areas**0.5))
         return samples[order[:most]]
 
     def _layout_of(self, grids: list[Tensor]) -> Tensor:
@@ -94,14 +95,15 @@ class Inspector(Detector):
                 )
         self.term_owners = indices[:FOR_SCALE].to(samples.device)
         left_out = self._left_out(learned[:FOR_SCALE], samples)
-        self.terms = torch.stack([_terms(distances) for distances, _ in left_out])
+        self.terms = torch.stack([self._terms(distances) for distances, _ in left_out])
 
     def _distances(self, grids: list[Tensor], hidden: Tensor | None = None) -> list[Tensor]:
-        """A grid for each term."""
+        """A grid for each term. A patch counts for less where all are far, as under another light."""
         distances = []
         for patches, grid in zip(self.banks, grids, strict=True):
             bank = patches.bank if hidden is None else patches.bank_without(hidden)
-            distances.append(patches.distances(patches.on_axes(grid.flatten(0, 1)), bank).view(grid.shape[:2]))
+            own = patches.distances(queries := patches.on_axes(grid.flatten(0, 1)), bank)
+            distances.append(patches.lowered(own, queries).view(grid.shape[:2]) / (own.mean() + 1e-4).sqrt())
         return [*distances, self.layout.distances(self._layout_of(grids), hidden)]
 
     def _left_out(self, samples: Samples, among: Samples) -> Any:
@@ -111,13 +113,17 @@ class Inspector(Detector):
             hidden = torch.from_numpy(among.indices[all_ == group]).to(samples.device)
             yield self._distances(grids, hidden), hidden
 
+    def _terms(self, distances: list[Tensor]) -> Tensor:
+        pairs = zip(distances, self.hottest, strict=True)
+        return _logarithm(torch.stack([grid.flatten().topk(min(n, grid.numel())).values.mean() for grid, n in pairs]))
+
     def _heat(self, distances: list[Tensor], usual: Tensor) -> Tensor:
         """`usual` are the terms of training photos. Few say little of a spread, so it is drawn towards a common one."""
         centre = usual.median(0).values
         variance = ((usual - usual.mean(0)).square().sum(0) + PRIOR_PHOTOS * USUAL_SPREAD**2) / (
             len(usual) - 1 + PRIOR_PHOTOS
         )
-        terms, maps = (_terms(distances) - centre) / variance.sqrt(), []
+        terms, maps = (self._terms(distances) - centre) / variance.sqrt(), []
         for grid, term, spread in zip(distances, terms, variance.sqrt(), strict=True):
             own = F.interpolate(_logarithm(grid)[None, None] / spread, self.grid, mode="bilinear")[0, 0]
             maps.append(own - own.max() + term)
@@ -152,11 +158,9 @@ class Inspector(Detector):
             part.make_room()
 
     def accept(self, samples: Samples, usual: float) -> None:
-        """Each bank takes the patches that lie further from it than a usual photo's hottest do."""
         self.features.keep(samples)
-        for i, (bank, term) in enumerate(zip(self.banks, self.terms.median(0).values, strict=False)):
-            patches = (grids[i].flatten(0, 1) for grids in self.features.each(samples, "Updating"))
-            bank.accept_patches(patches, 0.8 * float(term.exp()))
+        for i, bank in enumerate(self.banks):
+            bank.accept_patches((grids[i].flatten(0, 1) for grids in self.features.each(samples, "Updating")), 0)
         self.layout.accept(torch.stack([self._layout_of(grids) for grids in self.features.each(samples, "Updating")]))
 
 
@@ -166,11 +170,6 @@ def _some_of(patches: Tensor, count: int) -> Tensor:
 
 def _logarithm(distances: Tensor) -> Tensor:
     return (distances + 1e-4).log()
-
-
-def _terms(distances: list[Tensor]) -> Tensor:
-    hottest = (grid.flatten().topk(min(n, grid.numel())).values for grid, n in zip(distances, HOTTEST, strict=True))
-    return _logarithm(torch.stack([values.mean() for values in hottest]))
 
 
 def _soft_maximum(terms: Tensor) -> Tensor:

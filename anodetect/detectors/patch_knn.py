@@ -61,7 +61,8 @@ class PatchKNN(Patches, Detector):
         self.remember(self.on_axes(patches), torch.from_numpy(samples.indices[images]))
 
     def _heat(self, z: Tensor, bank: Bank) -> Tensor:
-        distances = self.distances(self.on_axes(patches_of(z)), bank)
+        queries = self.on_axes(patches_of(z))
+        distances = self.lowered(self.distances(queries, bank), queries)
         steps = torch.arange(self.shape[1]).to(z)
         blur = (-((steps[:, None] - steps) ** 2) / (2 * self.config.blur**2)).softmax(1)
         return blur @ distances.view(self.shape[1:]) @ blur.T

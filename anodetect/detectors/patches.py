@@ -55,17 +55,23 @@ class Patches(nn.Module):
     def _neighbours(self, queries: Tensor, bank: Bank) -> Tensor:
         return bank.search(queries[:, : self.config.search_components], self.config.k)[1]
 
-    def _distances(self, queries: Tensor, bank: Bank) -> Tensor:
-        distances = hull_distance(queries, self.points, self._neighbours(queries, bank), self.config.ridge)
-        for added in self.accepted:
-            neighbours = self._neighbours(queries, added.bank)
-            distances = distances.minimum(hull_distance(queries, added.points, neighbours, self.config.ridge))
-            distances = distances.minimum((queries - added.points[neighbours[:, 0]]).norm(dim=1))
-        return distances
+    def _to_hull(self, queries: Tensor, points: Tensor, bank: Bank) -> tuple[Tensor, Tensor]:
+        """Also the first neighbours."""
+        neighbours = [self._neighbours(part, bank) for part in queries.split(AT_ONCE)]
+        parts = zip(queries.split(AT_ONCE), neighbours, strict=True)
+        distances = torch.cat([hull_distance(part, points, own, self.config.ridge) for part, own in parts])
+        return distances, torch.cat(neighbours)[:, 0]
 
     def distances(self, queries: Tensor, bank: Bank) -> Tensor:
         """Give it one image at a time: rounding that varied with the batch could change a patch's neighbours."""
-        return torch.cat([self._distances(part, bank) for part in queries.split(AT_ONCE)])
+        return self._to_hull(queries, self.points, bank)[0]
+
+    def lowered(self, distances: Tensor, queries: Tensor) -> Tensor:
+        """By the patches of updates."""
+        for added in self.accepted:
+            to_hull, first = self._to_hull(queries, added.points, added.bank)
+            distances = distances.minimum(to_hull).minimum((queries - added.points[first]).norm(dim=1))
+        return distances
 
     def make_room(self) -> None:
         self.accepted.append(Added())
@@ -75,7 +81,7 @@ class Patches(nn.Module):
         points, distances = self.points[:0], self.points.new_zeros(0)
         for patches in batches:
             points = torch.cat([points, queries := self.on_axes(patches)])
-            distances = torch.cat([distances, self.distances(queries, self.bank)])
+            distances = torch.cat([distances, self.lowered(self.distances(queries, self.bank), queries)])
             distances, kept = distances.topk(min(max(1, int((distances > usual).sum())), self.config.most))
             points = points[kept]
         self.make_room()

@@ -22,7 +22,13 @@ NETWORKS = {"resnet18": ([2, 3], 16, 1.0), "dinov2": ([3, 8], 14, 224 / 416)}
 """Each with its blocks, the pixels from patch to patch, and the scale at which it gets the photo."""
 MOST_IN_TILE, MARGIN = {"resnet18": 40, "dinov2": 22}, 2
 """In patches. The margin of a tile only gives context to the rest."""
+USUAL_AREA, LARGE = 416**2, 2
+"""A photo of more than so many usual areas is seen so large for the sake of small defects."""
 FOR_LAMP = 16
+
+
+def areas_in(shape: tuple[int, ...]) -> float:
+    return max(1.0, math.prod(shape[1:]) / USUAL_AREA)
 
 
 def weights_in(folder: str | None, name: str) -> str | None:
@@ -50,6 +56,9 @@ class Tiled(Pretrained):
 
     def __init__(self, shape: tuple[int, ...], name: str, weights: str | None, precision: Any) -> None:
         blocks, stride, scale = NETWORKS[name]
+        self.is_sharp = areas_in(shape) > LARGE
+        if self.is_sharp and name == "dinov2":  # small defects are the other network's
+            scale *= (LARGE / areas_in(shape)) ** 0.25
         grid = [max(1, round(side * scale / stride)) for side in shape[1:]]
         most = max(grid) if math.prod(grid) <= MOST_IN_TILE[name] ** 2 / 1.5 else MOST_IN_TILE[name]
         (height, rows), (width, columns) = (_tiles(side, most) for side in grid)
@@ -85,6 +94,8 @@ class Tiled(Pretrained):
         if self.name == "dinov2":
             return torch.cat([F.layer_norm(grid[0].permute(1, 2, 0).float(), grid.shape[1:2]) for grid in grids], 2)
         fine, coarse = (grid.float() for grid in grids)
+        if self.is_sharp:  # a speck would be averaged away
+            return torch.cat([F.max_pool2d(fine, 2), coarse], 1)[0].permute(1, 2, 0)
         both = torch.cat([F.avg_pool2d(fine, 3, 2, 1, count_include_pad=False), coarse], 1)
         return F.avg_pool2d(both, 3, 1, 1, count_include_pad=False)[0].permute(1, 2, 0)
 

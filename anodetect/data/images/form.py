@@ -17,7 +17,7 @@ CELL = 16
 """The sides of a photo as it is seen are multiples of this."""
 NARROWEST = 0.6
 """Of `data.size`. A long photo is seen at least as wide, unless it is narrower itself."""
-DEFECT_SEEN, MOST_ENLARGED, MOST_SEEN = 6, 2, 2**24
+DEFECT_SEEN, MOST_ENLARGED, MOST_SEEN = 8, 2, 2**24
 OUTSIDE = 0.45
 
 
