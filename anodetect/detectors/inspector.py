@@ -54,7 +54,7 @@ class Inspector(Detector):
         self.grid = self.features.networks[0].grid
         self.areas = areas_in(self.form.shape)
         self.hottest = HOTTEST_IF_SHARP if self.features.networks[0].is_sharp else HOTTEST
-        config = self.config.model_copy(update={"most": round(self.config.most * min(4, self.areas**0.5))})
+        config = self.config.model_copy(update={"most": round(self.config.most * min(2, self.areas**0.5))})
         self.banks: Any = nn.ModuleList(Mined(config) for _ in self.features.networks)
         self.layout = Layout(self.grid, self.config.layout_cells, self.config.layout_ridge)
         for name in ("terms", "term_owners"):
