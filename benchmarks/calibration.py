@@ -2,31 +2,22 @@
 
 import logging
 import pickle
-import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 import anodetect
-from anodetect.config.compose import configured
 from anodetect.conformal.calibration import Calibration
 from anodetect.conformal.sizes import Guarantee
 from anodetect.data.datamodule import DataModule
-from anodetect.data.images.folder import ImageFiles
-from anodetect.data.source import Samples
-from anodetect.data.splits import Pool, shuffled_groups
-from anodetect.detectors.factory import create
 from benchmarks.measure import run_parts, show, timed
 from benchmarks.photos import folder
 from benchmarks.tables import adbench_tables, machine
 
 SIZES, METHODS = (30, 100, 300), ("cross", "split")
-REPEATS = {19: 40, 30: 10, 100: 15, 300: 9}
 PHOTOS = ("mvtec-bottle", "mvtec-screw", "visa-fryum", "loco-juice", "kolektor", "magnetic-tile")
 logging.getLogger("anodetect").setLevel(logging.ERROR)
 Draw = Callable[[np.random.Generator, int], Any]
@@ -197,4 +188,4 @@ def writers() -> None:
 
 
 if __name__ == "__main__":
-    run_parts(simulated, detectors, found, photos, seconds, suspects, upkeep, drift, writers)
+    run_parts(simulated, detectors, found, seconds, suspects, upkeep, drift, writers)

@@ -21,7 +21,8 @@ from anodetect.files import data_dir
 from benchmarks.measure import OUT, in_new_process, run_parts, show, timed
 
 TILES = "magnetic-tile"
-SETS = ("mvtec-screw", "visa-fryum", "loco-juice", "kolektor", "cookies", "mvtec-bottle", TILES)
+ALL_SETS = f"mvtec-screw visa-fryum loco-juice kolektor cookies mvtec-bottle {TILES}"
+SETS = os.environ.get("PHOTO_SETS", ALL_SETS).split()
 AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
 LAMPS = {"as it is": (1, 1, 1), "20% dimmer": (0.8,) * 3, "warmer": (1.08, 1, 0.85), "50% dimmer": (0.5,) * 3}
 
@@ -100,7 +101,7 @@ def rates() -> None:
     from anodetect.detectors.factory import create
 
     rows = []
-    for name in os.environ.get("SETS", " ".join(SETS)).split():
+    for name in SETS:
         files, rng = (
             sorted([*folder(name).glob("train/good/*"), *folder(name).glob("test/*/*")]),
             np.random.default_rng(0),
@@ -126,13 +127,11 @@ def rates() -> None:
 
 
 def lamps() -> None:
-    """The share of good test photos that are flagged under another lamp, and that of the defective ones."""
+    """The share of good test photos that are flagged under another lamp."""
     rows = {}
     for name in SETS[:3]:
         model, files = model_of(name), sorted(folder(name).glob("test/*/*"))
-        good, bad = (
-            [f for f in files if (f.parent.name == "good") == kind][:: 1 if kind else 3][:40] for kind in (True, False)
-        )
+        good = [file for file in files if file.parent.name == "good"][:40]
         for lamp in (model.scorer.detector.features.lamp, 0):
             if not lamp:
                 model = anodetect.fit(
@@ -225,12 +224,12 @@ def beside_anomalib() -> None:
 def speed() -> None:
     """One core each."""
     rows = {
-        method: in_new_process(measured, "mvtec-bottle", method, 100, 20)
+        method: in_new_process(measured, "mvtec-bottle", method, 80, 20)
         for method in ("anodetect", "Patchcore", "Padim")
     }
     with patch.dict(os.environ, AVX2):
-        rows["anodetect, AVX2 alone"] = in_new_process(measured, "mvtec-bottle", "anodetect", 100, 20, True)
-    show("100 bottles", pd.DataFrame(rows).T)
+        rows["anodetect, AVX2 alone"] = in_new_process(measured, "mvtec-bottle", "anodetect", 80, 20, True)
+    show("80 bottles", pd.DataFrame(rows).T)
 
 
 if __name__ == "__main__":

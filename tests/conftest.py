@@ -67,6 +67,12 @@ def weights(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def both_weights(weights):
+    """The folder that `features=grids` takes."""
+    return str(Path(weights("resnet18") and weights("dinov2")).parent)
+
+
+@pytest.fixture(scope="session")
 def digits():
     """Real digits by class, as uint8 arrays."""
     from anodetect.data.public.sets import images

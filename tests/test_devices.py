@@ -18,8 +18,16 @@ import anodetect
 from anodetect import AnodetectError, devices
 
 CASES = [f"{name}-{data}" for data, kind in (("images", "grey"), ("table", "table")) for name in taking(kind)]
-CASES += ["dinov2-images", "strata-table", "own-table", "checkpoints-table", "committee-table", "surprise-log"]
-CROSSED = ("blend-table", "ensemble-images", "patch_knn-images", "strata-table", "committee-table")
+CASES += [
+    "dinov2-images",
+    "strata-table",
+    "own-table",
+    "checkpoints-table",
+    "committee-table",
+    "surprise-log",
+    "inspector-photos",
+]
+CROSSED = ("blend-table", "ensemble-images", "patch_knn-images", "strata-table", "committee-table", "inspector-photos")
 """The others take a split, which is quicker."""
 UPKEEP = {"update-table": "blend-table", "update-images": "patch_knn-images", "recalibrate-table": "update-table"}
 CASES += UPKEEP
@@ -27,9 +35,9 @@ CASES += UPKEEP
 
 def keys_of(case, folder, weights):
     name, kind = case.split("-")
-    data = ["data=folder", f"data.path={folder / 'images'}"]
+    data = ["data=folder", f"data.path={folder / kind}"]
     rows = folder / ("log.csv" if kind == "log" else "rows.csv")
-    data = data if kind == "images" else ["data=table", f"data.path={rows}", "data.label=state"]
+    data = data if kind in ("images", "photos") else ["data=table", f"data.path={rows}", "data.label=state"]
     if case in UPKEEP:
         fresh = folder / ("images/test/bad" if kind == "images" else f"{name}.csv")
         return [f"{name}={folder / UPKEEP[case]}", f"data.path={fresh}", "report=false"]
@@ -42,6 +50,7 @@ def keys_of(case, folder, weights):
             f"features.weights={weights('resnet18')}",
             "features.size=32",
         ],
+        "inspector": ["features=grids", f"features.weights={Path(weights('dinov2')).parent}", "data.size=66"],
         "dinov2": ["model=knn", "features=dinov2", f"features.weights={weights('dinov2')}", "features.size=28"],
         "strata": ["data.stratum=predicted:line", "alpha=0.2"],
         "own": ["model._target_=own_modules.Autoencoder", "model.width=7", "trainer.max_steps=6"],
@@ -62,6 +71,8 @@ def runs(request, tmp_path_factory, weights):
     for part, seeds in (("train/good", range(40)), ("test/good", range(40, 46)), ("test/bad", range(46, 50))):
         for file in write_photos(folder / "images" / part, seeds, defect="bad" in part, size=16).iterdir():
             Image.open(file).convert("L").save(file)
+    for part, seeds in (("train/good", range(20)), ("test/good", [20]), ("test/bad", [21])):
+        write_photos(folder / "photos" / part, seeds, defect="bad" in part)
     readings(200).assign(state=["bad"] * 5 + ["ok"] * 195).to_csv(folder / "rows.csv", index=False)
     sensor_log(200).assign(state=["ok"] * 195 + ["bad"] * 5).to_csv(folder / "log.csv", index=False)
     readings(5, 1).assign(vibration=0.5).to_csv(folder / "update.csv", index=False)

@@ -100,6 +100,17 @@ def test_the_upkeep_page(cli):
         assert code == 0, printed
 
 
+def test_the_photos_page(cli, both_weights):
+    write_photos(Path("good_photos"), range(20))
+    write_photos(Path("today"), [20], defect=True)
+    small = ["features=grids", f"features.weights={both_weights}", "data.size=80", "logger=none"]
+    for _, script, *arguments in commands(*blocks("docs/photos.md", "bash")):
+        code, printed = cli(Path(script).stem, *arguments, *small * (script == "train.py"), "report=false")
+        assert code == 0, printed
+    exec(*blocks("docs/photos.md", "python"), names := {"model": anodetect.load("runs/parts"), "photos": "today"})
+    assert names["result"].boxes[0].tolist() == pd.read_csv("runs/today/boxes.csv").iloc[:, 1:5].values.tolist()
+
+
 def test_the_logs_page(cli):
     names = {"anodetect": anodetect, "normal": sensor_log(500), "new": sensor_log(30, 1)}
     exec("".join(blocks("docs/logs.md", "python")), names)

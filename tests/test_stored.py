@@ -28,10 +28,17 @@ def stored(request, tmp_path_factory):
 pytestmark = pytest.mark.xdist_group("stored")
 
 
-def test_the_latest_archive_has_every_detector():
-    with tarfile.open(max((Path(__file__).parent / "stored").glob("*.xz"))) as archive:
-        names = json.load(archive.extractfile("scores.json"))
-    assert {name.rpartition("-")[0] for name in names} >= set(registered())
+def test_the_archives_have_every_detector():
+    names = set()
+    for file in (Path(__file__).parent / "stored").glob("*.xz"):
+        with tarfile.open(file) as archive:
+            names |= {name.split("/")[1].rpartition("-")[0] for name in archive.getnames() if name.startswith("runs/")}
+    assert names >= set(registered())
+
+
+def has(stored, name):
+    if not (stored / name).exists():
+        pytest.skip("This archive holds only what its format added.")
 
 
 def test_stored_models_give_their_scores_and_decisions(stored):
@@ -47,6 +54,7 @@ def test_stored_models_give_their_scores_and_decisions(stored):
 
 @pytest.mark.parametrize("name", ["auto-table", "strata-table", "predicted-table", "vae-grey", "patch_knn-photo"])
 def test_a_stored_run_can_be_evaluated_again(name, stored, cli):
+    has(stored, f"runs/{name}")
     code, printed = cli("evaluate", f"run={stored / 'runs' / name}", "out=again", "report=false")
     again, before = (pd.read_csv(folder / "scores.csv") for folder in (Path("again"), stored / "runs" / name))
     assert code == 0, printed

@@ -49,7 +49,7 @@ def test_a_prediction_marks_the_defect_of_a_photo(photo_model, tmp_path):
     assert result.id.tolist() == ["050.png", "051.png", "052.png"] and "not a readable image" in result.error[1]
     assert result.mask.any((1, 2)).tolist() == result.flagged.tolist() == [True, False, False]
     assert result.heat_map[0].max() == result.score[0] == photo_model.score(tmp_path / "050.png")[0]
-    assert result.mask[0, :10, :10].sum() > result.mask[0, 10:, 10:].sum()
+    assert result.mask[0, :40, :40].sum() > result.mask[0, 40:, 40:].sum()
 
 
 def test_arrays_of_several_sizes_are_read_as_their_images(photo_model):

@@ -19,7 +19,7 @@ from anodetect.features.grids import Grids, areas_in
 HOTTEST, HOTTEST_IF_SHARP = (12, 5, 1), (1, 5, 1)
 """For the patches of each network and for the layout: a term is the logarithm of the mean of so many distances."""
 FOR_SCALE, USUAL_SPREAD, PRIOR_PHOTOS = 48, 0.15, 4
-SOFTNESS = 2
+SOFTNESS = 3
 FEWEST_IMAGES = 40
 """A photo with more patches has a larger bank, from fewer photos."""
 
@@ -27,7 +27,6 @@ FEWEST_IMAGES = 40
 class InspectorConfig(Schema):
     most: Several
     most_images: Several
-    components: Count
     search_components: Count
     k: Count
     ridge: Positive
@@ -93,8 +92,8 @@ class Inspector(Detector):
                     zip(some.indices.tolist(), patches, strict=True),
                     round((1 - DRAWN) * bank.config.most / len(rounds)),
                 )
-        self.term_owners = indices[:FOR_SCALE].to(samples.device)
-        left_out = self._left_out(learned[:FOR_SCALE], samples)
+        self.term_owners = indices[: (n := max(FOR_SCALE // 3, round(FOR_SCALE / self.areas**0.5)))].to(samples.device)
+        left_out = self._left_out(learned[:n], samples)
         self.terms = torch.stack([self._terms(distances) for distances, _ in left_out])
 
     def _distances(self, grids: list[Tensor], hidden: Tensor | None = None) -> list[Tensor]:

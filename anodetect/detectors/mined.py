@@ -26,7 +26,8 @@ def _squared_length(x: Tensor) -> Tensor:
 class Mined(Patches):
     """Starts with random patches. From each tenth of the images it then takes those furthest from what it has.
 
-    That does the work of PatchCore's coreset in one pass.
+    That does the work of PatchCore's coreset in one pass. All axes stay, or its own images would fill them better than
+    new ones do.
     """
 
     def __init__(self, config: Any) -> None:
@@ -38,7 +39,7 @@ class Mined(Patches):
         """`drawn` are random patches of each of these images."""
         patches, owners = torch.cat(drawn), images.repeat_interleave(len(drawn[0]))
         mean, _, axes = principal_axes(patches)
-        self.mean, self.axes = mean.float(), axes.flip(1)[:, : self.config.components].float().contiguous()
+        self.mean, self.axes = mean.float(), axes.flip(1).float().contiguous()
         first = torch.randperm(len(patches))[: math.ceil(DRAWN * self.config.most)]
         self.remember(self.on_axes(patches[first]), owners[first])
 

@@ -1,7 +1,6 @@
 name: inspector
 most: 5000  # patches in each network's memory bank; more for photos that are tiled
 most_images: 400  # that it learns from
-components: 384
 search_components: 128
 k: 6
 ridge: 0.1

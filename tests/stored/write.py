@@ -1,6 +1,7 @@
-"""Pin what the anodetect on the path stores: `python tests/stored/write.py N.tar.xz`, once for each released format.
+"""Pin what the anodetect on the path stores: `python tests/stored/write.py N.tar.xz [WORD...]`, once for each format.
 
-The archive holds a run for every detector and kind of data, with the data and the scores of some new samples.
+The archive holds a run for every detector and kind of data, with the data and the scores of some new samples. With
+words, it has only the runs whose names hold one, and those that the tests need besides.
 """
 
 import json
@@ -38,6 +39,7 @@ def write_data():
             for seed in seeds:
                 image = texture(seed, side, defect="bad" in part).convert("L" if kind == "grey" else "RGB")
                 image.save(folder / f"{seed}.{'jpg' if kind == 'photo' else 'png'}")
+    texture(0, 66, defect=True).split()[0].point(lambda value: 255 * (value < 255)).save("data/mask.png")
     rows = readings(200).assign(state=["bad"] * 4 + ["ok"] * 196, part=[i // 2 for i in range(200)])
     rows = rows.assign(serial=[f"S{i}" for i in range(200)], leak=1e-6, weight=[f"{i % 9}.5 kg" for i in range(200)])
     rows = rows.assign(maker=[f"M{i % 18}" for i in range(200)], gap=[-999 if i % 5 else i % 7 for i in range(200)])
@@ -85,6 +87,11 @@ def runs():
             on_pixels = model.get("default_features", {}).get(kind) == "raw" or name == "knn"
             own = [key for key in keys if kind != "table" or not key.startswith("model.channels")]
             features = [] if kind in ("table", "log") else PIXELS if on_pixels else GRADIENTS
+            if name == "inspector" or (name, kind) == ("auto", "photo"):
+                features = ["features=grids", "features.weights=.", "features.precision=float32"]
+                features += ["model.most=50", "model.search_components=8", "data.region=data/mask.png"] * (
+                    name != "auto"
+                )
             if name == "patch_knn":
                 features = [*pretrained("resnet18"), "features.blocks=[1]", "model.most=50", "model.components=8"]
             yield f"{name}-{kind}", [*own, *data_of(kind), *features]
@@ -103,6 +110,7 @@ def runs():
     yield "vae-log", [*data_of("log"), "model=vae", "model.steps=5", "model.hidden=[6]"]
     yield "updated-table", ["update=runs/auto-table", "data.path=data/odd.csv"]
     yield "updated-photo", ["update=runs/patch_knn-photo", "data.path=data/photo/test/bad"]
+    yield "updated-inspector-photo", ["update=runs/inspector-photo", "data.path=data/photo/test/bad"]
     yield "recalibrated-table", ["recalibrate=runs/updated-table", "data.path=data/fresh.csv", "data.group=none"]
 
 
@@ -118,6 +126,8 @@ if __name__ == "__main__":
     write_weights()
     scores = {}
     for name, arguments in runs():
+        if sys.argv[2:] and not any(word in name for word in [*sys.argv[2:], "auto-table"]):
+            continue
         run("train", *arguments, f"out=runs/{name}")
         kind = name.rpartition("-")[2]
         new = f"data/{kind}.csv" if kind in ("table", "log") else f"data/{kind}/test"
