@@ -30,7 +30,7 @@ class Trap:
 def test_a_model_keeps_its_guarantee_and_strata(saved):
     model = anodetect.load(saved)
     assert str(model.guarantee) == "alpha=0.1 with confidence=0.8" and len(model.calibration.sizes) == 3
-    assert torch.load(saved, weights_only=True)["version"] == 3
+    assert torch.load(saved, weights_only=True)["version"] == 4
 
 
 @pytest.mark.parametrize("save", [torch.save, lambda content, path: Path(path).write_bytes(pickle.dumps(content))])
@@ -50,7 +50,7 @@ def test_a_foreign_checkpoint_runs_no_code(save, tmp_path):
             "only if you name it",
         ),
         (lambda content: content["state"].popitem(), "damaged"),
-        (lambda content: content.update(version=4), "Upgrade anodetect"),
+        (lambda content: content.update(version=5), "Upgrade anodetect"),
     ],
 )
 def test_altered_content_is_refused(saved, change, message):

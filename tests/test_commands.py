@@ -27,7 +27,8 @@ def test_every_option_composes_and_fits_its_schema(group):
         validate(config)
         check_trainer(config)
         if option != "own":
-            check(config, "table" if config["data"]["kind"] == "table" else "colour")
+            kind = config["data"]["kind"] if config["data"]["kind"] == "table" else "photo"
+        check(config, "log" if option == "surprise" else kind)
 
 
 def test_every_detector_has_a_config():

@@ -133,17 +133,22 @@ def test_nothing_outside_the_region_counts(kind, fit, tmp_path):
     clean, dirty = (model.predict(own) for own in (photo, np.where(counts[..., None], photo, 255).astype(np.uint8)))
     assert clean.score == dirty.score and dirty.mask[0, 35, 40] and not dirty.mask[0][~counts].any()
     assert (dirty.heat_map[0][~counts] == dirty.heat_map.min()).all()
+    dimmed = np.where(counts[..., None], board(31) / 255 * 0.8, np.nan)
+    assert model.score(dimmed) == pytest.approx(model.score(board(31)), rel=0.05)
 
 
 def test_a_region_that_does_not_suit_the_photos_is_refused(tmp_path):
     Image.new("L", (100, 100), 255).save(tmp_path / "square.png")
     Image.new("L", (90, 60)).save(tmp_path / "black.png")
+    Image.new("RGBA", (90, 60)).save(tmp_path / "clear.png")
     causes = {
         "180 x 120 pixels": [0, 0, 200, 100],
         "100 x 100": tmp_path / "square.png",
         "black all": tmp_path / "black.png",
     }
-    for cause, region in (causes | {"must be": [1, 2, 3], "does not exist": "nowhere.png"}).items():
+    for cause, region in (
+        causes | {"must be": [1, 2, 3], "not transparent": tmp_path / "clear.png", "does not exist": "nowhere.png"}
+    ).items():
         with pytest.raises(AnodetectError, match=cause):
             anodetect.fit([board(seed) for seed in range(20)], "knn", features="raw", region=region, groups="none")
 
@@ -170,6 +175,22 @@ def test_a_cameras_levels_are_kept_and_spread_from_black_to_white(name, tmp_path
     file = tmp_path / f"00 {name}"
     assert model.score(imagecodecs.imread(file)) == pytest.approx(model.score(file), rel=1e-4)
     assert "another scale" in model.predict(texture(0)).error[0]
+
+
+def test_a_lamp_is_evened_out_in_12_bits_but_heat_is_not(fit):
+    deep = np.array([board(seed) for seed in range(21)]) * 16.0 + 400
+    model = fit(deep[:20].astype(np.uint16))
+    assert model.score((0.85 * deep[20]).astype(np.uint16)) == pytest.approx(
+        model.score(deep[20].astype(np.uint16)), rel=0.02
+    )
+    model, hot = fit(20 + deep[:20, ..., 1] / 1000), 20 + deep[20, ..., 1] / 1000
+    assert model.score(hot + 1) > 1.2 * model.score(hot)
+    hot[:50] += 300
+    assert model.flag(hot)
+
+
+def test_12_bits_are_an_error_to_a_model_of_8(model):
+    assert "12 bits" in model.predict(board(30).astype(np.uint16) * 16).error[0]
 
 
 def test_a_turned_tiff_is_upright(tmp_path):

@@ -52,7 +52,9 @@ def test_stored_models_give_their_scores_and_decisions(stored):
             assert (model.flag(new) != case["flagged"]).sum() <= 0.01 * len(case["flagged"]), name
 
 
-@pytest.mark.parametrize("name", ["auto-table", "strata-table", "predicted-table", "vae-grey", "patch_knn-photo"])
+@pytest.mark.parametrize(
+    "name", ["auto-table", "strata-table", "predicted-table", "vae-grey", "patch_knn-photo", "surprise-log"]
+)
 def test_a_stored_run_can_be_evaluated_again(name, stored, cli):
     has(stored, f"runs/{name}")
     code, printed = cli("evaluate", f"run={stored / 'runs' / name}", "out=again", "report=false")
@@ -63,6 +65,7 @@ def test_a_stored_run_can_be_evaluated_again(name, stored, cli):
 
 @pytest.mark.parametrize(("name", "samples"), [("auto-table", "table.csv"), ("patch_knn-photo", "photo/test")])
 def test_a_stored_model_can_be_updated(name, samples, stored):
+    has(stored, f"runs/{name}")
     model, new = anodetect.load(stored / "runs" / name), stored / "data" / samples
     worst = model.score(new).argmax()
     sample = (
@@ -73,6 +76,7 @@ def test_a_stored_model_can_be_updated(name, samples, stored):
 
 @pytest.mark.parametrize("name", ["runs", "runs/strata-table", "evaluation", "sweep"])
 def test_stored_folders_get_a_report(name, stored, cli):
+    has(stored, name)
     code, printed = cli("report", stored / name, "--out", "drawn")
     assert code == 0 and "AUROC" in printed and "left out" not in printed
     assert all(word in Path("drawn/report.html").read_text() for word in ("chance allows", "Misses", "ROC curves"))

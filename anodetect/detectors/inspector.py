@@ -1,7 +1,7 @@
 """The default for photos."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,10 +16,21 @@ from anodetect.detectors.mined import DRAWN, FOR_AXES, ROUNDS, Mined
 from anodetect.detectors.patches import with_scores
 from anodetect.features.grids import Grids, areas_in
 
-HOTTEST, HOTTEST_IF_SHARP = (12, 5, 1), (1, 5, 1)
-"""For the patches of each network and for the layout: a term is the logarithm of the mean of so many distances."""
+
+class Term(NamedTuple):
+    """The logarithm of the mean of the `hottest` distances in one of the grids."""
+
+    grid: int
+    hottest: int
+    weight: float
+
+
+RESNET, DINO, LAYOUT, ALL = 0, 1, 2, 10**6
+OF_LAYOUT = Term(LAYOUT, 1, 1.0), Term(LAYOUT, ALL, 0.6)
+TERMS = Term(RESNET, 12, 0.8), Term(DINO, 5, 1.3), *OF_LAYOUT
+TERMS_IF_SHARP = Term(RESNET, 1, 1.3), Term(DINO, 5, 0.8), *OF_LAYOUT
 FOR_SCALE, USUAL_SPREAD, PRIOR_PHOTOS = 48, 0.15, 4
-SOFTNESS = 3
+SOFTNESS = 6
 FEWEST_IMAGES = 40
 """A photo with more patches has a larger bank, from fewer photos."""
 
@@ -35,10 +46,10 @@ class InspectorConfig(Schema):
 
 
 class Inspector(Detector):
-    """Three terms, each blind to something that another one sees: the patches of two networks, and the layout.
+    """Three views, each blind to something that another one sees: the patches of two networks, and the layout.
 
-    Patches are compared with a mined memory bank, as in PatchCore, wherever they lie. Each term is standardised on
-    training photos, which are scored without their own group. The score is a soft maximum of the three, on a scale
+    Patches are compared with a mined memory bank, as in PatchCore, wherever they lie. Each `Term` is standardised on
+    training photos, which are scored without their own group. The score is their soft maximum, on a scale
     where a usual photo has about 1. The heat map joins the terms in the same way, and its maximum is the score.
     """
 
@@ -50,16 +61,15 @@ class Inspector(Detector):
     is_steady = accepts_patches = True
 
     def build(self) -> None:
-        self.grid = self.features.networks[0].grid
+        self.grid = self.features.networks[RESNET].grid
         self.areas = areas_in(self.form.shape)
-        self.hottest = HOTTEST_IF_SHARP if self.features.networks[0].is_sharp else HOTTEST
+        self.kinds = TERMS_IF_SHARP if self.features.networks[RESNET].is_sharp else TERMS
         config = self.config.model_copy(update={"most": round(self.config.most * min(2, self.areas**0.5))})
         self.banks: Any = nn.ModuleList(Mined(config) for _ in self.features.networks)
         self.layout = Layout(self.grid, self.config.layout_cells, self.config.layout_ridge)
         for name in ("terms", "term_owners"):
             self.register_buffer(name, torch.zeros(0))
-        if self.form.has_own_scale and self.form.given_channels == 1:  # such as temperatures, which are no lamp's
-            self.features.lamp = 0
+        self.features.suit(self.form)
 
     def _to_learn_from(self, samples: Samples) -> Samples:
         """In a random order, and by preference those whose features are at hand."""
@@ -69,7 +79,7 @@ class Inspector(Detector):
         return samples[order[:most]]
 
     def _layout_of(self, grids: list[Tensor]) -> Tensor:
-        return self.banks[0].on_axes(self.layout.pooled(grids[0]))[:, : self.config.search_components]
+        return self.banks[RESNET].on_axes(self.layout.pooled(grids[RESNET]))[:, : self.config.search_components]
 
     def fit(self, samples: Samples) -> None:
         self.features.fit(samples)
@@ -97,7 +107,7 @@ class Inspector(Detector):
         self.terms = torch.stack([self._terms(distances) for distances, _ in left_out])
 
     def _distances(self, grids: list[Tensor], hidden: Tensor | None = None) -> list[Tensor]:
-        """A grid for each term. A patch counts for less where all are far, as under another light."""
+        """A grid for each view. A patch counts for less where all are far, as under another light."""
         distances = []
         for patches, grid in zip(self.banks, grids, strict=True):
             bank = patches.bank if hidden is None else patches.bank_without(hidden)
@@ -113,8 +123,9 @@ class Inspector(Detector):
             yield self._distances(grids, hidden), hidden
 
     def _terms(self, distances: list[Tensor]) -> Tensor:
-        pairs = zip(distances, self.hottest, strict=True)
-        return _logarithm(torch.stack([grid.flatten().topk(min(n, grid.numel())).values.mean() for grid, n in pairs]))
+        cells = [distances[term.grid].flatten() for term in self.kinds]
+        hottest = (own.topk(min(term.hottest, len(own))).values for own, term in zip(cells, self.kinds, strict=True))
+        return _logarithm(torch.stack([values.mean() for values in hottest]))
 
     def _heat(self, distances: list[Tensor], usual: Tensor) -> Tensor:
         """`usual` are the terms of training photos. Few say little of a spread, so it is drawn towards a common one."""
@@ -122,9 +133,10 @@ class Inspector(Detector):
         variance = ((usual - usual.mean(0)).square().sum(0) + PRIOR_PHOTOS * USUAL_SPREAD**2) / (
             len(usual) - 1 + PRIOR_PHOTOS
         )
-        terms, maps = (self._terms(distances) - centre) / variance.sqrt(), []
-        for grid, term, spread in zip(distances, terms, variance.sqrt(), strict=True):
-            own = F.interpolate(_logarithm(grid)[None, None] / spread, self.grid, mode="bilinear")[0, 0]
+        weights, maps = variance.rsqrt() * usual.new_tensor([term.weight for term in self.kinds]), []
+        terms = (self._terms(distances) - centre) * weights
+        for kind, term, weight in zip(self.kinds, terms, weights, strict=True):
+            own = F.interpolate(weight * _logarithm(distances[kind.grid])[None, None], self.grid, mode="bilinear")[0, 0]
             maps.append(own - own.max() + term)
         heat = _soft_maximum(torch.stack(maps))
         return (USUAL_SPREAD * (heat - heat.max() + _soft_maximum(terms))).clamp(max=60).exp()
@@ -157,6 +169,7 @@ class Inspector(Detector):
             part.make_room()
 
     def accept(self, samples: Samples, usual: float) -> None:
+        """Each bank takes their furthest patches, whatever a `usual` score is."""
         self.features.keep(samples)
         for i, bank in enumerate(self.banks):
             bank.accept_patches((grids[i].flatten(0, 1) for grids in self.features.each(samples, "Updating")), 0)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-class Added(nn.Module):
+class AddedLayouts(nn.Module):
     layouts: Tensor
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ class Layout(nn.Module):
         return distances
 
     def make_room(self) -> None:
-        self.accepted.append(Added())
+        self.accepted.append(AddedLayouts())
 
     def accept(self, layouts: Tensor) -> None:
         """They only ever lower a distance."""

@@ -12,6 +12,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.utils import fuse_conv_bn_eval
 
+from anodetect.data.images.form import ImageForm
 from anodetect.data.source import Samples
 from anodetect.devices import exactly
 from anodetect.features.base import Features
@@ -24,7 +25,7 @@ MOST_IN_TILE, MARGIN = {"resnet18": 40, "dinov2": 22}, 2
 """In patches. The margin of a tile only gives context to the rest."""
 USUAL_AREA, LARGE = 416**2, 2
 """A photo of more than so many usual areas is seen so large for the sake of small defects."""
-FOR_LAMP = 16
+USUAL_LAMP, FOR_LAMP = 0.4, 16
 
 
 def areas_in(shape: tuple[int, ...]) -> float:
@@ -46,7 +47,10 @@ def _tiles(length: int, most: int) -> tuple[int, list[tuple[int, slice]]]:
 
 
 class Tiled(Pretrained):
-    """One network's grid of patches. A large or long photo goes through it in overlapping tiles."""
+    """One network's grid of patches. A large or long photo goes through it in overlapping tiles.
+
+    In a large photo the ResNet `is_sharp`: its patches are not averaged with their neighbours. DINOv2 sees it smaller.
+    """
 
     stride: int
     grid: list[int]
@@ -121,12 +125,13 @@ class Grids(Features):
     """
 
     usual_colour: Tensor
+    dark: Tensor
     is_fixed = True
 
     def __init__(
         self,
         shape: tuple[int, ...],
-        lamp: Annotated[float, Field(ge=0)],
+        lamp: Annotated[float, Field(ge=0)] | None,
         weights: str | None,
         precision: Literal["auto", "float32", "bfloat16"],
     ) -> None:
@@ -137,18 +142,29 @@ class Grids(Features):
         self.sizes = [math.prod(network.shape) for network in networks]
         self.shape = (sum(self.sizes),)
         self.register_buffer("usual_colour", torch.ones(3, 1, 1))
+        self.register_buffer("dark", torch.zeros(()), persistent=False)
+
+    def suit(self, form: ImageForm) -> None:
+        """A lamp scales what lies above the `dark` of a photo without any light, and nothing outside the region."""
+        self.dark = form.seen(torch.zeros(1, 1, form.height, form.width)).clone().to(self.dark.device)
+        if self.lamp is None:
+            self.lamp = USUAL_LAMP * form.is_light
+
+    def _colour(self, x: Tensor) -> Tensor:
+        return (x - self.dark).mean((2, 3), keepdim=True).clamp(min=1e-3)
 
     def learn(self, train: Samples) -> None:
         for network in self.networks:
             network.fit(train)
         some = train[:: 1 + len(train) // FOR_LAMP]
-        self.usual_colour = torch.cat([_colour(x) for x in some.batches("Colours")]).median(0).values
+        self.usual_colour = torch.cat([self._colour(x) for x in some.batches("Colours")]).median(0).values
 
     def forward(self, x: Tensor) -> Tensor:
         """In values that half precision holds exactly. One photo at a time, so that none depends on its batch."""
-        gains = (self.usual_colour / _colour(x)).clamp(1 / (1 + self.lamp), 1 + self.lamp)
+        most = 1 + (self.lamp or 0)
+        x = self.dark + (x - self.dark) * (self.usual_colour / self._colour(x)).clamp(1 / most, most)
         with exactly(x.device):
-            z = torch.stack([torch.cat([network(photo).flatten() for network in self.networks]) for photo in x * gains])
+            z = torch.stack([torch.cat([network(photo).flatten() for network in self.networks]) for photo in x])
         return z.clamp(-6e4, 6e4).half().float()
 
     def split(self, z: Tensor) -> list[Tensor]:
@@ -166,7 +182,3 @@ class Grids(Features):
 
     def each(self, samples: Samples, description: str) -> Iterator[list[Tensor]]:
         return (self.split(z) for batch in self.batches(samples, description) for z in batch)
-
-
-def _colour(x: Tensor) -> Tensor:
-    return x.mean((2, 3), keepdim=True).clamp(min=1e-3)

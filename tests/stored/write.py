@@ -89,9 +89,12 @@ def runs():
             features = [] if kind in ("table", "log") else PIXELS if on_pixels else GRADIENTS
             if name == "inspector" or (name, kind) == ("auto", "photo"):
                 features = ["features=grids", "features.weights=.", "features.precision=float32"]
-                features += ["model.most=50", "model.search_components=8", "data.region=data/mask.png"] * (
-                    name != "auto"
-                )
+                features += [
+                    "model.most=50",
+                    "model.search_components=8",
+                    "data.region=data/mask.png",
+                    "calibration.method=split",
+                ] * (name != "auto")
             if name == "patch_knn":
                 features = [*pretrained("resnet18"), "features.blocks=[1]", "model.most=50", "model.components=8"]
             yield f"{name}-{kind}", [*own, *data_of(kind), *features]

@@ -58,7 +58,7 @@ class ImageArray(Images):
     def chunks(self, indices: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         count = 1 + len(indices) * self.images[0].numel() // 2**22 if self.is_stacked else len(indices)
         for chunk in np.array_split(indices, min(len(indices), count)):
-            yield chunk, self._finite(chunk, self._stored(chunk))
+            yield chunk, self._stored(chunk)
 
     def usual_shape(self, indices: np.ndarray) -> list[int]:
         return [self.channels, *self.size]

@@ -61,7 +61,7 @@ class ImageFiles(Images):
             except AnodetectError as error:
                 self.errors[int(chunk[0])] = f"{self.ids[chunk[0]]}: {error}"
                 image = torch.zeros(1, 1, 1)
-            yield chunk, self._finite(chunk, image[None])
+            yield chunk, image[None]
 
     def learn_form(self, indices: np.ndarray, to_cross: bool = False) -> ImageForm:
         self._is_learned_from = True
@@ -151,7 +151,7 @@ class ImageFiles(Images):
 
 @lru_cache(maxsize=2**16)
 def _small_image(file: Path, form: ImageForm) -> Tensor:
-    return form.seen(read_image(file)[None])
+    return form.seen(form.cut(read_image(file)[None]))
 
 
 class ClassFiles(ImageFiles):

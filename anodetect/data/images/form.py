@@ -38,6 +38,7 @@ class Framing:
         scale = max(self.size / math.sqrt(height * width), min(1, NARROWEST * self.size / min(height, width)))
         if self.smallest_defect is not None:
             scale = max(scale, min(MOST_ENLARGED, DEFECT_SEEN / self.smallest_defect))
+        scale = max(scale, (SMALL_SIDE + CELL) / max(height, width))  # or it would be no photo
         rows, columns = (CELL * max(1, round(side * scale / CELL)) for side in (height, width))
         if rows * columns > MOST_SEEN:
             raise AnodetectError(
@@ -62,6 +63,8 @@ class ImageForm:
     mask: str = ""
     tints: tuple[float, ...] = field(default=(), compare=False)
     """Red less blue in parts of the training images, which tells when channels come in reverse."""
+    is_light: bool = field(default=True, compare=False)
+    """Whether the values follow a lamp, which temperatures or heights do not."""
 
     @property
     def kind(self) -> str:
@@ -89,16 +92,26 @@ class ImageForm:
     def cropped(self, images: Tensor) -> Tensor:
         return images[(..., *window(self.box, *images.shape[2:]))]
 
-    def seen(self, images: Tensor) -> Tensor:
-        """As detectors get them. Nothing outside the region has any effect."""
+    def counts(self, cropped: Tensor) -> Tensor:
+        """Which pixels of cropped images lie in the region."""
+        size = cropped.shape[2:]
+        return (inside(self.mask, *size) if self.mask else torch.ones(size, dtype=torch.bool)).to(cropped.device)
+
+    def cut(self, images: Tensor) -> Tensor:
+        """The region's box, with zeros outside its mask."""
         images = self.cropped(images)
         if not self.mask:
-            return self.in_unit(images, self.shape)
-        counts = inside(self.mask, *images.shape[2:]).to(images.device)
+            return images
         signed = images.view(torch.int16) if images.dtype == torch.uint16 else images
-        x = self.in_unit(signed.where(counts, 0).view(images.dtype), self.shape)
-        black = -self.low / (self.high - self.low)
-        return x + (OUTSIDE - black) * (1 - reshape(counts[None, None], (1, self.height, self.width)))
+        return signed.where(self.counts(images), signed.new_zeros(())).view(images.dtype)
+
+    def seen(self, cut: Tensor) -> Tensor:
+        """As detectors get them: what is outside a mask is a plain grey."""
+        x = self.in_unit(cut, self.shape)
+        if not self.mask:
+            return x
+        zero = -self.low / (self.high - self.low)
+        return x + (OUTSIDE - zero) * (1 - reshape(self.counts(cut)[None, None], (1, self.height, self.width)))
 
     def frame(self, height: int, width: int) -> Frame:
         """Where what is seen lies in a photo of this size."""

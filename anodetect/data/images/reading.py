@@ -58,6 +58,8 @@ def _decoded(content: bytes) -> np.ndarray:
             raise
         return _decoded_deep(content, 1)  # floats in colour, or in half or double precision
     require_size(opened.height, opened.width)
+    if (opened.format, opened.mode, opened.tile[0][0] if opened.tile else "") == ("PPM", "RGB", "ppm"):
+        raise AnodetectError("its colours have other than 8 bits, which are read from PNG and TIFF only; save it so")
     if _has_deep_colour(opened):
         return _decoded_deep(content, opened.getexif().get(ORIENTATION, 1))
     return _pixels_of(opened)

@@ -15,17 +15,17 @@ from anodetect.errors import AnodetectError
 from anodetect.files import existing
 
 WHOLE = (0.0, 0.0, 1.0, 1.0)
-LARGEST_MASK = 2048
+LARGEST_MASK, SMALLEST_SIDE = 2048, 4
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as shares of the photo's width and height."""
 
 
 def _of_box(region: Any, height: int, width: int) -> Box:
     box = np.array(region, dtype=float) / (1 if max(region) <= 1 else [width, height] * 2)
-    if not (0 <= box[0] < box[2] <= 1 and 0 <= box[1] < box[3] <= 1):
+    if box.min() < 0 or box.max() > 1 or ((box[2:] - box[:2]) * [width, height]).min() < SMALLEST_SIDE:
         raise AnodetectError(
-            f"data.region={list(region)} is no box within these photos of {width} x {height} pixels. Give "
-            "[left,top,right,bottom], in pixels or as shares of the width and the height."
+            f"data.region={list(region)} is no box of some pixels within these photos of {width} x {height} pixels. "
+            "Give [left,top,right,bottom], in pixels or as shares of the width and the height."
         )
     return tuple(box.tolist())
 
@@ -41,8 +41,11 @@ def _of_mask(path: str, height: int, width: int) -> tuple[Box, str]:
             "Draw the mask over one of them."
         )
     mask = Image.fromarray(pixels > pixels.max() / 2)
-    if (bounds := mask.getbbox()) is None:
-        raise AnodetectError(f"data.region={path} is black all over. Make the part that counts white.")
+    if (bounds := mask.getbbox()) is None or pixels.min() > pixels.max() / 2:
+        raise AnodetectError(
+            f"data.region={path} is {'white' if bounds else 'black'} all over. Make the part that counts white, and "
+            "the rest black, not transparent."
+        )
     box, mask, encoded = np.divide(bounds, mask.size * 2), mask.crop(bounds), io.BytesIO()
     mask.thumbnail((LARGEST_MASK, LARGEST_MASK), Image.Resampling.NEAREST)
     mask.save(encoded, "png")
