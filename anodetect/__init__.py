@@ -1,5 +1,6 @@
 """Anomaly detection on images, tables and sensor logs, with the false anomaly rate that you choose."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,11 @@ if TYPE_CHECKING:
     from anodetect.model.calibrated import Model
     from anodetect.model.fitting import fit
     from anodetect.model.storing import load
+
+# By default, torch's threads wait for each other in a long busy loop. Where they share their cores with other work, that
+# takes several times as long as the work itself. OpenMP reads this when torch is first imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 __all__ = ["AnodetectError", "ConformalEvaluation", "DataModule", "Model", "calibrate", "detectors", "fit", "load"]
 _HOMES = {

@@ -1,9 +1,14 @@
 """Start-up, overhead, latency and growth with the size of the input."""
 
+import os
 import shutil
+import subprocess
+import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -87,5 +92,25 @@ def more_photos() -> None:
         costs("folder", inputs, Path(scratch))
 
 
+def busy() -> None:
+    """On two threads, with OpenMP's own waiting and with ours: alone, and beside a busy process on each core."""
+    code = (
+        "import anodetect, numpy, time, timm; from benchmarks.photos import folder; anodetect.fit; start = time.time();"
+        "anodetect.fit(sorted(folder('mvtec-bottle').glob('train/good/*'))[:20]); middle = time.time();"
+        "anodetect.fit(numpy.random.rand(3000, 20), 'vae', overrides={'model.steps': 400});"
+        "print('RESULT', middle - start, time.time() - middle)"
+    )
+    rows = {}
+    for others, spins in product((0, os.cpu_count() or 1), ("300000", "1000")):
+        loops = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(others)]
+        try:
+            with patch.dict(os.environ, GOMP_SPINCOUNT=spins, OMP_NUM_THREADS="2"):
+                rows[others, spins] = [*map(float, python("-c", code).printed.rpartition("RESULT")[2].split())]
+        finally:
+            for loop in loops:
+                loop.kill()
+    show("Seconds, by busy processes and spins", pd.DataFrame(rows, ["20 photos", "vae"]).T)
+
+
 if __name__ == "__main__":
-    run_parts(start, latency, wide_row, million_rows, more_photos)
+    run_parts(start, latency, wide_row, million_rows, more_photos, busy)
