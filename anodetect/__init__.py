@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from anodetect.model.fitting import fit
     from anodetect.model.storing import load
 
-# By default, torch's threads wait for each other in a long busy loop. Where they share their cores with other work, that
-# takes several times as long as the work itself. OpenMP reads this when torch is first imported.
+# By default, torch's threads wait for each other in a long busy loop. Where they share their cores with other work,
+# that takes several times as long as the work itself. OpenMP reads this when torch is first imported.
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 

@@ -1,6 +1,7 @@
 """The default for photos."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,30 +82,31 @@ class Inspector(Detector):
     def _layout_of(self, grids: list[Tensor]) -> Tensor:
         return self.banks[RESNET].on_axes(self.layout.pooled(grids[RESNET]))[:, : self.config.search_components]
 
+    def _fill_banks(self, learned: Samples) -> None:
+        each = math.ceil(FOR_AXES / len(learned))
+        drawn = [[_some_of(grid, each) for grid in grids] for grids in self.features.each(learned, "Drawing patches")]
+        for bank, own in zip(self.banks, zip(*drawn, strict=True), strict=True):
+            bank.start(list(own), torch.from_numpy(learned.indices))
+        rounds = np.array_split(np.arange(len(learned)), min(ROUNDS, len(learned)))
+        for network, bank in enumerate(self.banks):
+            count = round((1 - DRAWN) * bank.config.most / len(rounds))
+            for some in (learned[rows] for rows in rounds):
+                bank.mine(zip(some.indices.tolist(), self._patches(some, network, "Mining"), strict=True), count)
+
+    def _patches(self, samples: Samples, network: int, description: str) -> Iterator[Tensor]:
+        return (grids[network].flatten(0, 1) for grids in self.features.each(samples, description))
+
+    def _layouts(self, samples: Samples) -> Tensor:
+        return torch.stack([self._layout_of(grids) for grids in self.features.each(samples, "Layouts")])
+
     def fit(self, samples: Samples) -> None:
         self.features.fit(samples)
         self.features.keep(learned := self._to_learn_from(samples))
-        indices, each = torch.from_numpy(learned.indices), math.ceil(FOR_AXES / len(learned))
-        drawn = [
-            [_some_of(grid.flatten(0, 1), each) for grid in grids]
-            for grids in self.features.each(learned, "Drawing patches")
-        ]
-        for bank, own in zip(self.banks, zip(*drawn, strict=True), strict=True):
-            bank.start(list(own), indices)
-        self.layout.fit(
-            torch.stack([self._layout_of(grids) for grids in self.features.each(learned, "Layouts")]), indices
-        )
-        rounds = np.array_split(np.arange(len(learned)), min(ROUNDS, len(learned)))
-        for i, bank in enumerate(self.banks):
-            for some in (learned[rows] for rows in rounds):
-                patches = (grids[i].flatten(0, 1) for grids in self.features.each(some, "Mining"))
-                bank.mine(
-                    zip(some.indices.tolist(), patches, strict=True),
-                    round((1 - DRAWN) * bank.config.most / len(rounds)),
-                )
-        self.term_owners = indices[: (n := max(FOR_SCALE // 3, round(FOR_SCALE / self.areas**0.5)))].to(samples.device)
-        left_out = self._left_out(learned[:n], samples)
-        self.terms = torch.stack([self._terms(distances) for distances, _ in left_out])
+        self._fill_banks(learned)
+        self.layout.fit(self._layouts(learned), torch.from_numpy(learned.indices))
+        some = learned[: max(FOR_SCALE // 3, round(FOR_SCALE / self.areas**0.5))]
+        self.term_owners = torch.from_numpy(some.indices).to(samples.device)
+        self.terms = torch.stack([self._terms(distances) for distances, _ in self._left_out(some, samples)])
 
     def _distances(self, grids: list[Tensor], hidden: Tensor | None = None) -> list[Tensor]:
         """A grid for each view. A patch counts for less where all are far, as under another light."""
@@ -115,7 +117,7 @@ class Inspector(Detector):
             distances.append(patches.lowered(own, queries).view(grid.shape[:2]) / (own.mean() + 1e-4).sqrt())
         return [*distances, self.layout.distances(self._layout_of(grids), hidden)]
 
-    def _left_out(self, samples: Samples, among: Samples) -> Any:
+    def _left_out(self, samples: Samples, among: Samples) -> Iterator[tuple[list[Tensor], Tensor]]:
         """For each photo, its distances without its own group `among` these; and the indices of that group."""
         own, all_ = (part.indices if part.groups is None else part.groups for part in (samples, among))
         for group, grids in zip(own, self.features.each(samples, "Calibrating"), strict=True):
@@ -130,9 +132,8 @@ class Inspector(Detector):
     def _heat(self, distances: list[Tensor], usual: Tensor) -> Tensor:
         """`usual` are the terms of training photos. Few say little of a spread, so it is drawn towards a common one."""
         centre = usual.median(0).values
-        variance = ((usual - usual.mean(0)).square().sum(0) + PRIOR_PHOTOS * USUAL_SPREAD**2) / (
-            len(usual) - 1 + PRIOR_PHOTOS
-        )
+        squares = (usual - usual.mean(0)).square().sum(0) + PRIOR_PHOTOS * USUAL_SPREAD**2
+        variance = squares / (len(usual) - 1 + PRIOR_PHOTOS)
         weights, maps = variance.rsqrt() * usual.new_tensor([term.weight for term in self.kinds]), []
         terms = (self._terms(distances) - centre) * weights
         for kind, term, weight in zip(self.kinds, terms, weights, strict=True):
@@ -171,12 +172,13 @@ class Inspector(Detector):
     def accept(self, samples: Samples, usual: float) -> None:
         """Each bank takes their furthest patches, whatever a `usual` score is."""
         self.features.keep(samples)
-        for i, bank in enumerate(self.banks):
-            bank.accept_patches((grids[i].flatten(0, 1) for grids in self.features.each(samples, "Updating")), 0)
-        self.layout.accept(torch.stack([self._layout_of(grids) for grids in self.features.each(samples, "Updating")]))
+        for network, bank in enumerate(self.banks):
+            bank.accept_patches(self._patches(samples, network, "Updating"), 0)
+        self.layout.accept(self._layouts(samples))
 
 
-def _some_of(patches: Tensor, count: int) -> Tensor:
+def _some_of(grid: Tensor, count: int) -> Tensor:
+    patches = grid.flatten(0, 1)
     return patches[torch.randperm(len(patches))[:count]]
 
 
