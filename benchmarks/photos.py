@@ -135,7 +135,7 @@ def lamps() -> None:
         for lamp in (model.scorer.detector.features.lamp, 0):
             if not lamp:
                 model = anodetect.fit(
-                    sorted(folder(name).glob("train/good/*"))[:100], features="grids", overrides={"features.lamp": 0}
+                    sorted(folder(name).glob("train/good/*"))[::3], features="grids", overrides={"features.lamp": 0}
                 )
             for light, gains in LAMPS.items():
                 lit = [

@@ -120,11 +120,12 @@ class Tiled(Pretrained):
 class Grids(Features):
     """ResNet-18 sees colour and fine edges, and DINOv2 texture. A photo's features are both grids, flat, in a row.
 
-    Each channel is first scaled to the training photos' mean, by a factor of at most `1 + lamp` either way, so that
-    a dimmer or warmer lamp changes little. `weights` is a folder.
+    Each channel is first scaled to the training photos' mean, if it is within a factor of `1 + lamp` of
+    theirs, so that a dimmer or warmer lamp changes little. `weights` is a folder.
     """
 
-    usual_colour: Tensor
+    colours: Tensor
+    """The darkest, the usual and the brightest mean of each channel in training."""
     dark: Tensor
     is_fixed = True
 
@@ -141,7 +142,7 @@ class Grids(Features):
         self.networks: Any = torch.nn.ModuleList(networks)
         self.sizes = [math.prod(network.shape) for network in networks]
         self.shape = (sum(self.sizes),)
-        self.register_buffer("usual_colour", torch.ones(3, 1, 1))
+        self.register_buffer("colours", torch.ones(3, 3, 1, 1))
         self.register_buffer("dark", torch.zeros(()), persistent=False)
 
     def suit(self, form: ImageForm) -> None:
@@ -157,12 +158,14 @@ class Grids(Features):
         for network in self.networks:
             network.fit(train)
         some = train[:: 1 + len(train) // FOR_LAMP]
-        self.usual_colour = torch.cat([self._colour(x) for x in some.batches("Colours")]).median(0).values
+        colours = torch.cat([self._colour(x) for x in some.batches("Colours")])
+        self.colours = torch.stack([colours.amin(0), colours.median(0).values, colours.amax(0)])
 
     def forward(self, x: Tensor) -> Tensor:
         """In values that half precision holds exactly. One photo at a time, so that none depends on its batch."""
-        most = 1 + (self.lamp or 0)
-        x = self.dark + (x - self.dark) * (self.usual_colour / self._colour(x)).clamp(1 / most, most)
+        if self.lamp:
+            (darkest, usual, brightest), room = self.colours, 1 + self.lamp
+            x = self.dark + (x - self.dark) * usual / self._colour(x).clamp(darkest / room, brightest * room)
         with exactly(x.device):
             z = torch.stack([torch.cat([network(photo).flatten() for network in self.networks]) for photo in x])
         return z.clamp(-6e4, 6e4).half().float()
