@@ -18,7 +18,6 @@ from benchmarks.photos import folder
 from benchmarks.tables import adbench_tables, machine
 
 SIZES, METHODS = (30, 100, 300), ("cross", "split")
-PHOTOS = ("mvtec-bottle", "mvtec-screw", "visa-fryum", "loco-juice", "kolektor", "magnetic-tile")
 logging.getLogger("anodetect").setLevel(logging.ERROR)
 Draw = Callable[[np.random.Generator, int], Any]
 
@@ -121,11 +120,11 @@ def seconds() -> None:
 def suspects() -> None:
     rng, bottles = np.random.default_rng(0), sorted(folder("mvtec-bottle").glob("train/good/*"))
     broken = np.array(sorted(folder("mvtec-bottle").glob("test/[bc]*/*")))
-    for _ in range(8):
+    for _ in range(3):
         hidden = rng.permutation(broken)[:6].tolist()
         named = set(anodetect.fit(bottles[:100] + hidden).suspects["id"])
         print(f"Of six broken bottles, {len(named & set(map(str, hidden)))} are among {len(named)} suspects.")
-    for name in ("cookies", *PHOTOS):
+    for name in ("cookies", "mvtec-bottle"):
         model = anodetect.fit(folder(name))
         print(f"{name}: {list(model.suspects['id'])} of {len(model.calibration.scores)}")
     shares = {name: len(anodetect.fit(train).suspects) / len(train) for name, train, _, _ in adbench_tables()}

@@ -56,6 +56,8 @@ class Detector(LightningModule):
     """Of a paper's method: whether `score` is the paper's own, or improves on `plain_score`."""
     is_steady = False
     """Whether fits on nearly the same samples give nearly the same scores. Small sets are then cross-calibrated."""
+    long_tail = 1.0
+    """How much further than an exponential tail the scores of clean images reach. Suspects lie beyond that."""
     accepts_patches = False
     """Whether it takes an update itself: by `accept`, into a new entry of `accepted` that it can `make_room` for."""
 

@@ -60,6 +60,7 @@ class Inspector(Detector):
     """Of some training photos."""
     term_owners: Tensor
     is_steady = accepts_patches = True
+    long_tail = 1.5
 
     def build(self) -> None:
         self.grid = self.features.networks[RESNET].grid

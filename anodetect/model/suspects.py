@@ -130,6 +130,7 @@ def _among_images(
     oddness = scores if heat is None else _hottest(heat)
     # A detector may score what it has learned lower than what it has not, which must not make all of those suspects.
     limit = limit_of(oddness) if heat is not None else max(limit_of(oddness), limit_of(oddness[: len(held)]))
+    limit += (detector.long_tail - 1) * (limit - float(np.median(oddness)))
     places, rows = _found(samples, oddness, limit)
     return Suspects(rows, samples.indices[places], of_rows(heat, places))
 
