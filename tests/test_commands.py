@@ -28,7 +28,7 @@ def test_every_option_composes_and_fits_its_schema(group):
         check_trainer(config)
         if option != "own":
             kind = config["data"]["kind"] if config["data"]["kind"] == "table" else "photo"
-        check(config, "log" if option == "surprise" else kind)
+            check(config, "log" if option == "surprise" else kind)
 
 
 def test_every_detector_has_a_config():
