@@ -211,9 +211,9 @@ def measured(name: str, method: str, photos: int, tested: int, is_avx2: bool = F
 
 
 def beside_anomalib() -> None:
-    """Accuracy on 30 training photos of each set, since PatchCore's coreset takes quadratic time."""
+    """Accuracy on 25 training photos of each set, since PatchCore's coreset takes quadratic time."""
     rows = {
-        (method, name): in_new_process(measured, name, method, 30, 30)["auroc"]
+        (method, name): in_new_process(measured, name, method, 25, 25)["auroc"]
         for name in SETS
         for method in ("anodetect", "Patchcore", "Padim")
     }
