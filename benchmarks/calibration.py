@@ -101,14 +101,13 @@ def found() -> None:
 
 
 def seconds() -> None:
-    """The best of seven fits, or one for photos. Pickling makes a cross-calibrated model fit its split too."""
+    """The best of seven fits. Pickling makes a cross-calibrated model fit its split too."""
     (images, classes), rng = digits(), np.random.default_rng(0)
-    screws = sorted(folder("mvtec-screw").glob("train/good/*"))
-    data: dict[str, Any] = {"table": machine(300, 12, rng), "digits": images[classes == 3], "photos": screws}
-    rows, _ = {}, anodetect.fit(screws[:30])  # which loads the libraries
+    data: dict[str, Any] = {"table": machine(300, 12, rng), "digits": images[classes == 3]}
+    rows, _ = {}, anodetect.fit(images[:30])  # which loads the libraries
     for (kind, x), n, method in product(data.items(), SIZES, METHODS):
         times = []
-        for _ in range(1 if kind == "photos" else 7):
+        for _ in range(7):
             model, fitting = timed(anodetect.fit, x[:n], groups="none", overrides={"calibration.method": method})
             times.append((fitting, fitting + timed(pickle.dumps, model)[1]))
         rows[kind, n, method] = dict(zip(("fit", "fit and save"), np.min(times, 0), strict=True))
